@@ -16,9 +16,8 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
 from dqn_report.names import IDEAS, JOB_FILE, LOG_FILE, MACHINE_SETTINGS, RUN_IDENTITY, SCRIPTS, file_name
+from dqn_report.packages import require
 
 TOOLS = Path(__file__).resolve().parent
 ABLATIONS = {f"rainbow_no_{idea}": idea for idea in IDEAS}
@@ -27,8 +26,8 @@ SECONDS_TO_STOP = 3  # for an interrupted run to close its logs
 Flags = dict[str, list[str]]  # {"hidden_sizes": ["64", "64"]}, so that order and spelling do not tell two runs apart
 
 
-class Refusal(Exception):
-    """Bad input, found before any run starts."""
+class Refusal(argparse.ArgumentTypeError):
+    """Bad input, found before any run starts. When argparse catches one, it adds the option's name."""
 
 
 @dataclass
@@ -73,10 +72,10 @@ class Job:
         return shlex.join([f"{self.script}.py", "--env-id", self.env_id, *spell(self.settings[2])])
 
 
-def parse_flags(words: list[str]) -> Flags:
+def parse_flags(argv: list[str]) -> Flags:
     flags: Flags = {}
     name = None
-    for word in words:
+    for word in argv:
         if word.startswith("--"):
             name, *values = word[2:].split("=", 1)
             name = name.replace("-", "_")
@@ -100,9 +99,9 @@ def parse_method(entry: str) -> tuple[str, str, Flags]:
         name, definition = entry.split("=", 1)
         if not re.fullmatch(r"\w[\w.+-]*", name) or name in SCRIPTS or name in ABLATIONS:
             raise Refusal(f"--scripts: {name!r} cannot name a method; choose a new name of letters, digits and _.+-")
-        base, *words = shlex.split(definition) or [""]
+        base, *own = words(definition)
         _, script, flags = parse_method(base)
-        return name, script, flags | parse_flags(words)
+        return name, script, flags | parse_flags(own)
     name = entry.removesuffix(".py")
     if name in SCRIPTS:
         return name, name, {}
@@ -183,6 +182,8 @@ def stop(processes: list[subprocess.Popen[bytes]]) -> None:
 
 
 def run_here(jobs: list[Job], parallel: int) -> None:
+    from tqdm import tqdm  # not at the top, so that require() can say when it is missing
+
     signals: list[int] = []
     caught = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
@@ -234,16 +235,20 @@ def sbatch(logs: Path, options: list[str], script: str) -> str:
 def run_on_slurm(jobs: list[Job], args: argparse.Namespace, report: list[str]) -> None:
     logs = args.out / "slurm"
     logs.mkdir(exist_ok=True)
-    for job in jobs:
-        job.save()
     task = shlex.join([sys.executable, str(TOOLS / "benchmark.py"), "--task"])
     folders = shlex.join(str(job.folder) for job in jobs)
     indices = f"0-{len(jobs) - 1}" + (f"%{args.jobs}" if args.jobs else "")
-    array = sbatch(
-        logs,
-        ["--job-name=dqn-benchmark", "--requeue", *args.sbatch, f"--array={indices}"],
-        f'set -- {folders}\nshift "$SLURM_ARRAY_TASK_ID"\nexec {task} "$1"',
-    )
+    script = f'set -- {folders}\nshift "$SLURM_ARRAY_TASK_ID"\nexec {task} "$1"'
+    new = [job for job in jobs if not job.folder.exists()]
+    for job in jobs:
+        job.save()
+    try:
+        array = sbatch(logs, ["--job-name=dqn-benchmark", "--requeue", *args.sbatch, f"--array={indices}"], script)
+    except Refusal:
+        for job in new:  # or every later report would list them as not started
+            (job.folder / JOB_FILE).unlink()
+            job.folder.rmdir()
+        raise
     print(f"Submitted the runs as job array {array}.", flush=True)
     options = ["--job-name=dqn-report", *args.sbatch, f"--dependency=afterany:{array}"]
     last = sbatch(logs, options, f"exec {shlex.join(report)}")
@@ -252,7 +257,7 @@ def run_on_slurm(jobs: list[Job], args: argparse.Namespace, report: list[str]) -
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+        raise Refusal(f"must be a whole number of 1 or more, not {text!r}")
     return int(text)
 
 
@@ -261,8 +266,8 @@ def words(text: str) -> list[str]:
         if found := shlex.split(text):
             return found
     except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{error} in {text!r}") from None
-    raise argparse.ArgumentTypeError("must not be empty")
+        raise Refusal(f"{error} in {text!r}") from None
+    raise Refusal("expected a name or an option, but got nothing.")
 
 
 def parse_args(argv: list[str]) -> tuple[argparse.Namespace, Flags]:
@@ -296,6 +301,7 @@ def parse_args(argv: list[str]) -> tuple[argparse.Namespace, Flags]:
         parser.error("--sbatch needs --slurm.")
     if args.slurm and not shutil.which("sbatch"):
         parser.error("--slurm needs sbatch, which is not on the PATH.")
+    require(parser, "torch", "tyro", "tqdm")
     args.out = args.out.resolve()
     return args, parse_flags(argv[split + 1 :])
 
@@ -309,7 +315,10 @@ def benchmark(argv: list[str]) -> int:
 
     jobs = plan(args, common)
     refuse_other_settings(jobs, args.out)
-    args.out.mkdir(parents=True, exist_ok=True)
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refusal(f"cannot write to --out {args.out} ({error.strerror}).") from None
     left = [job for job in jobs if not job.finished]
     resumed = sum(job.started for job in left)
     print(
@@ -326,7 +335,8 @@ def benchmark(argv: list[str]) -> int:
         parallel = args.jobs or cores or 1
         print(f"{parallel} at a time. To watch: tensorboard --logdir {shlex.quote(str(args.out))}", flush=True)
         run_here(left, parallel)
-    return int(subprocess.run(report).returncode != 0)  # the report fails if any run in the folder is unfinished
+    # The report fails if any run in the folder is unfinished. In its own session, Ctrl-C ends it with no traceback.
+    return int(subprocess.run(report, start_new_session=True).returncode != 0)
 
 
 def main() -> int:

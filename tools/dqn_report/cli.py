@@ -5,10 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import text
-from .figures import save_figures
-from .methods import aggregate, compare
-from .runs import FINISHED, REPEAT, read_runs
+from .packages import require
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +18,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if not args.folder.is_dir():
         parser.error(f"{args.folder} is not a folder.")
+    require(parser)
+    from . import text
+    from .figures import save_figures
+    from .methods import aggregate, compare
+    from .runs import FINISHED, REPEAT, read_runs
+
     runs = read_runs(args.folder)
     if not runs:
         parser.error(f"no runs under {args.folder}: no folder there holds a config.json.")
