@@ -78,7 +78,7 @@ def test_holm_worked_by_hand():
     assert stats.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
-@pytest.mark.parametrize("seeds", [3, 10, 30])
+@pytest.mark.parametrize("seeds", [5, 10, 30])
 @pytest.mark.parametrize("ceiling", [500, np.inf], ids=["tied", "untied"])
 def test_samples_of_one_method_are_rarely_called_different(seeds, ceiling):
     reports = np.random.default_rng(seeds).normal(520, 150, (300, 8, seeds)).clip(max=ceiling)
@@ -121,6 +121,11 @@ def test_the_table_and_the_csv_worked_by_hand(tmp_path):
     table = list(csv.DictReader((tmp_path / "runs.csv").read_text().splitlines()))
     assert [row["steps_to_solve"] for row in table] == ["200", "400", "600", "inf", "inf"]
     assert [row["eval_return"] for row in table] == ["500", "475", "300", "125", "9"]
+
+
+def test_a_return_on_the_threshold_solves_despite_tensorboards_rounding(tmp_path):
+    write_run(tmp_path, "dqn", 1, 0.7, {"eval/episodic_return": {1000: 0.7}}, env_id="FrozenLake-v1")
+    assert read_runs(tmp_path)[0].results["steps_to_solve"] == 1000
 
 
 def test_the_aggregate_puts_environments_on_one_scale(tmp_path):

@@ -95,7 +95,8 @@ def add_results(run: Run, folder: Path, result: dict[str, Any]) -> None:
     if run.threshold is not None:
         results["solved"] = results["eval_return"] >= run.threshold
         if run.curves[EVALUATION]:
-            step = next((step for step, value in run.curves[EVALUATION] if value >= run.threshold), None)
+            enough = float(np.float32(run.threshold))  # as TensorBoard stores it: 0.7 comes back a little less
+            step = next((step for step, value in run.curves[EVALUATION] if value >= enough), None)
             results["steps_to_solve"] = math.inf if step is None else step
             results["seconds_to_solve"] = math.inf if step is None else dict(run.curves[SECONDS]).get(step, math.nan)
 
