@@ -111,7 +111,9 @@ def test_a_killed_run_is_reported_and_submitting_again_finishes_it(tmp_path):
     (cwd / "hold").touch()
     options = [*SITE, "--scripts", "dqn", "--seeds", "1", "--envs", ENV_ID]
     run(cwd, *options, flags=["--checkpoint-seconds", "0"])
-    for pid in held_pids(cwd):
+    pids = held_pids(cwd)
+    wait_for(lambda: ask("squeue", "--noheader", "--name=dqn-report", "--format=%r") == "Dependency")
+    for pid in pids:
         os.kill(pid, signal.SIGKILL)
     wait_for_an_empty_queue()
     assert "held-Held-v0__dqn__1 | failed (killed by signal 9)" in (cwd / "my runs/report.md").read_text()
