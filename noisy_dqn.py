@@ -26,6 +26,7 @@ import re
 import shlex
 import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -390,6 +391,7 @@ def make_env(args: Args, **options: Any) -> Env:
         refuse(f"--env-id {args.env_id} needs the module {module}: pip install {package}")
     if kind == "minatar" and "MinAtar/Breakout-v0" not in gym.registry:
         importlib.import_module(module).register_envs()
+        warnings.filterwarnings("ignore", ".*MinAtar.* is out of date")  # v0 is the published version, not an old one
     if kind == "atari":  # no sticky actions, as in the papers; AtariPreprocessing skips the frames
         options, kwargs = options | dict(frameskip=1, obs_type="grayscale"), {"repeat_action_probability": 0.0} | kwargs
     try:
