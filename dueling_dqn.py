@@ -17,16 +17,8 @@ Wang et al. (2016), Dueling network architectures for deep reinforcement learnin
 from __future__ import annotations
 
 import copy
-import importlib.util
-import json
 import math
-import os
-import random
-import re
-import shlex
 import sys
-import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -37,34 +29,34 @@ import gymnasium as gym
 import numpy as np
 import torch
 import torch.nn.functional as F
-import tyro
 from torch import Tensor, nn
-from torch.optim.adam import adam
-from torch.utils.tensorboard import SummaryWriter, summary
 from tqdm import tqdm
 
 
 @dataclass
 class Args:
+    """The defaults here are CartPole's. PRESETS, below the banner, holds those for other tasks."""
+
     env_id: str = "CartPole-v1"  # any Gymnasium id with Discrete actions, or my_module:MyEnv-v0
     env_kwargs: Json = None  # arguments for the environment, such as '{"is_slippery": false}'
     max_episode_steps: AutoCount = "auto"  # time limit; auto is the environment's own, or 10,000 if it has none
+    scale_obs: bool = True  # scale vector observations by their bounds to [-1, 1]
     preset: Preset = "auto"  # a named set of defaults, such as atari-100k; auto picks it by --env-id
     seed: Whole = 1  # seeds the weights, exploration, replay and every episode
     total_timesteps: Count = 50_000  # environment steps to train for
     learning_rate: Positive = 2e-3  # Adam's step size
     anneal_lr: bool = True  # lower the learning rate in a straight line to 0
     adam_eps: Positive = 1e-8  # Adam's epsilon
-    max_grad_norm: NonNegative = 10.0  # longer gradients are scaled down to this norm; 0 never clips
+    max_grad_norm: NonNegative = 0.0  # longer gradients are scaled down to this norm; 0 never clips
     gamma: Fraction = 0.99  # discount factor
     batch_size: Count = 128  # transitions in each update
-    buffer_size: Count = 100_000  # transitions kept for replay
+    buffer_size: Count = 10_000  # transitions kept for replay
     learning_starts: Whole = 1_000  # steps of warm-up before the first update
     train_frequency: Count = 4  # steps between updates
-    target_network_frequency: Count = 100  # steps between syncs of the target network; 1 by default if --tau is below 1
+    target_network_frequency: Count = 50  # steps between syncs of the target network; 1 by default if --tau is below 1
     tau: Rate = 1.0  # how far a sync moves the target network: 1 copies, less is a soft update
-    hidden_sizes: tuple[Count, ...] = (128, 128)  # widths of the hidden layers
-    layer_norm: bool = False  # normalise each hidden layer
+    hidden_sizes: tuple[Count, ...] = (64, 64)  # widths of the hidden layers
+    layer_norm: bool = True  # normalise each hidden layer
     torso: Torso = "auto"  # convolutions before the hidden layers; auto fits them to the observation
     eval_frequency: Whole = 5_000  # steps between evaluations; 0 evaluates only at the end
     eval_episodes: Count = 10  # episodes in each evaluation
@@ -75,11 +67,11 @@ class Args:
     resume: str | None = None  # continue the run in this folder, with its own settings
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # auto takes a CUDA GPU only for a large network
     threads: Count = 1  # CPU threads; more help only a large network
-    compile: bool = False  # compile the learning rule: a slow start, then faster updates
+    compile: bool = False  # torch.compile the loss; it pays only on long C51 and Rainbow runs
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     start_e: Fraction = 1.0  # epsilon, the chance of a random action, at the start
-    end_e: Fraction = 0.02  # epsilon once it has decayed
-    exploration_fraction: Fraction = 0.2  # share of the run over which epsilon decays
+    end_e: Fraction = 0.15  # epsilon once it has decayed
+    exploration_fraction: Fraction = 0.05  # share of the run over which epsilon decays
     advantage_baseline: Literal["mean", "max"] = "mean"  # what is subtracted from the advantages
 
     def conflicts(self, given: set[str]) -> Iterator[str]:
@@ -118,7 +110,7 @@ def combine(value: Tensor, advantage: Tensor, baseline: str) -> Tensor:
 def make_head(inputs: int, outputs: int, args: Args) -> nn.Module:
     """The last hidden layer and the output layer."""
     hidden = args.hidden_sizes[-1]
-    return Layers(nn.Linear(inputs, hidden), *activation(hidden, args), nn.Linear(hidden, outputs))
+    return nn.Sequential(nn.Linear(inputs, hidden), *activation(hidden, args), nn.Linear(hidden, outputs))
 
 
 def activation(width: int, args: Args) -> list[nn.Module]:
@@ -158,7 +150,7 @@ class ReplayBuffer:
 
     def draw(self, batch_size: int) -> np.ndarray:
         """Indices of transitions, all equally likely."""
-        return self.rng.integers(len(self), size=batch_size)
+        return (self.rng.random(batch_size) * len(self)).astype(int)
 
     def read(self, indices: np.ndarray) -> Batch:
         rows = self.transitions.take(indices)
@@ -185,7 +177,7 @@ def compute_loss(online: QNetwork, target: QNetwork, batch: Batch, args: Args) -
 
 def pick(q: Tensor, action: Tensor) -> Tensor:
     """q[i, action[i]] for each row i."""
-    return q.gather(1, action[:, None]).squeeze(1)
+    return q.gather(1, action.unsqueeze(1)).squeeze(1)
 
 
 def greedy_action(network: nn.Module, obs: np.ndarray, device: str) -> int:
@@ -201,8 +193,8 @@ def train(args: Args) -> dict[str, Any]:
     env, args = set_up(args)
     online = QNetwork(env, args).to(args.device)
     target = copy.deepcopy(online)
-    online_weights, target_weights = flatten(*online.parameters()), flatten(*target.parameters())
-    optimizer = Adam(online, online_weights, args)
+    online_weights, target_weights = streamline(online), streamline(target)  # each network's, as one vector
+    optimizer = Adam(online, online_weights, args)  # it also clips the gradient and anneals the rate
     loss_of = torch.compile(compute_loss) if args.compile else compute_loss
     buffer = ReplayBuffer(env, args)
     rng = np.random.default_rng(make_seed(args.seed, "explore"))
@@ -249,30 +241,48 @@ def train(args: Args) -> dict[str, Any]:
 # Plumbing. The algorithm ends here. What follows is the same in all eight scripts, but for SCRIPT and IDEA_PRESETS.
 # ======================================================================================================================
 
+# ruff: noqa: E402
+import importlib.util
+import json
+import os
+import random
+import re
+import shlex
+import time
+import warnings
+
+import tyro
+from torch.optim.adam import adam
+from torch.utils.tensorboard import SummaryWriter, summary
+
 SCRIPT, FORMAT_VERSION = "dueling_dqn", 1
 # fmt: off
 # A preset is the defaults for one kind of task, where they differ from those in Args. A flag beats both.
-VECTOR = dict(total_timesteps=100_000, learning_rate=1e-3, target_network_frequency=250, layer_norm=True,
-              eval_frequency=10_000, eval_episodes=20)
-ATARI = dict(anneal_lr=False, adam_eps=1.5e-4, batch_size=32, eval_epsilon=0.001, checkpoint_seconds=1800.0)
+VECTOR = dict(total_timesteps=100_000, learning_rate=1e-3, batch_size=64, buffer_size=100_000, hidden_sizes=(128, 128),
+              target_network_frequency=250, eval_frequency=10_000, eval_episodes=20)
+ATARI = dict(anneal_lr=False, adam_eps=1.5e-4, max_grad_norm=10.0, batch_size=32, layer_norm=False, eval_epsilon=0.001)
 PRESETS: dict[str, dict[str, Any]] = {
     "cartpole": {},
-    "acrobot": VECTOR,
-    "mountaincar": VECTOR | dict(total_timesteps=120_000, learning_rate=2e-3),
-    "lunarlander": VECTOR | dict(total_timesteps=150_000),
+    "acrobot": VECTOR | dict(learning_rate=2e-3, batch_size=128, buffer_size=20_000, hidden_sizes=(64, 64)),
+    "mountaincar": VECTOR | dict(total_timesteps=120_000, buffer_size=30_000, hidden_sizes=(64, 64),
+                                 target_network_frequency=100),
+    "lunarlander": VECTOR | dict(total_timesteps=150_000, learning_rate=2e-3, buffer_size=50_000, scale_obs=False,
+                                 target_network_frequency=1_000, eval_frequency=25_000),
     "vector": VECTOR,
     "image": VECTOR | dict(learning_rate=5e-4, batch_size=32, hidden_sizes=(256,), checkpoint_seconds=600.0),
-    "minatar": dict(total_timesteps=500_000, learning_rate=5e-4, adam_eps=3.125e-4, batch_size=32, hidden_sizes=(128,),
-                    learning_starts=5_000, target_network_frequency=1_000, eval_frequency=50_000, eval_episodes=30),
+    "minatar": VECTOR | dict(total_timesteps=500_000, learning_rate=5e-4, adam_eps=3.125e-4, batch_size=32,
+                             hidden_sizes=(128,), target_network_frequency=1_000, eval_frequency=50_000),
     "atari": ATARI | dict(total_timesteps=10_000_000, learning_rate=6.25e-5, buffer_size=1_000_000, hidden_sizes=(512,),
-                          learning_starts=20_000, target_network_frequency=8_000, eval_frequency=250_000),
-    "atari-100k": ATARI | dict(total_timesteps=100_000, learning_rate=1e-4, train_frequency=1, hidden_sizes=(256,),
+                          learning_starts=20_000, target_network_frequency=8_000, eval_frequency=250_000,
+                          checkpoint_seconds=1_800.0),
+    "atari-100k": ATARI | dict(total_timesteps=100_000, learning_rate=1e-4, buffer_size=100_000, hidden_sizes=(256,),
                                learning_starts=1_600, target_network_frequency=2_000, eval_frequency=20_000,
-                               torso="data-efficient", checkpoint_seconds=300.0),
+                               checkpoint_seconds=300.0, train_frequency=1, torso="data-efficient"),
 }
 IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
-    ("atari", dict(end_e=0.01, exploration_fraction=0.025)),
-    ("atari-100k", dict(end_e=0.01, exploration_fraction=0.1)),
+    ("mountaincar", dict(end_e=0.02, exploration_fraction=0.02)),
+    ("lunarlander vector image minatar", dict(end_e=0.05, exploration_fraction=0.1)),
+    ("atari atari-100k", dict(end_e=0.01, exploration_fraction=0.025)),
 ]
 ENV_IDS = {"cartpole": r"CartPole(-v\d)?", "acrobot": r"Acrobot(-v\d)?", "mountaincar": r"MountainCar(-v\d)?",
            "lunarlander": r"LunarLander(-v\d)?", "minatar": r"MinAtar/.+", "atari": r"ALE/.+|\w+NoFrameskip-v\d"}
@@ -324,13 +334,16 @@ def parse_args(argv: list[str] | None = None) -> Args:
         preset = preset or ("image" if len(make_env(first).shape) == 3 else "vector")
         if preset.startswith("atari") and family(first.env_id) != "atari":
             refuse(f"--preset {preset} needs an Atari game, such as --env-id ALE/RoadRunner-v5")
-        ideas = {flag: value for name, row in IDEA_PRESETS if name == preset for flag, value in row.items()}
+        ideas = {key: value for name, row in IDEA_PRESETS if preset in name.split() for key, value in row.items()}
         defaults = Args(preset=preset, **PRESETS[preset] | ideas)
         defaults.target_network_frequency = 1 if first.tau < 1 else defaults.target_network_frequency
     args = tyro.cli(Args, args=argv, default=defaults, description=__doc__)
     given = {name for name, value in asdict(args).items() if value != getattr(defaults, name)}
     if args.resume is not None and (fixed := given - {"resume", "device", "threads", "checkpoint_seconds"}):
         refuse(f"--resume keeps the run's settings: drop --{min(fixed).replace('_', '-')}, or start a new run")
+    if args.resume is not None and Path(args.resume, "result.json").exists():
+        print(f"{args.resume} is finished: there is nothing to resume.")
+        raise SystemExit(0)
     for conflict in args.conflicts(given):
         refuse(conflict)
     return replace(args, preset=defaults.preset)
@@ -351,6 +364,7 @@ def set_up(args: Args) -> tuple[Env, Args]:
         seed_with(make_seed(args.seed, "global"))
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which are slow
+    torch.autograd.set_multithreading_enabled(False)  # one device needs no hand-over to autograd's threads
     np.empty(31 * 2**20, np.uint8)  # after freeing a block this large, malloc reuses big tensors' memory
     env = make_env(args)
     args = replace(args, max_episode_steps=env.get_wrapper_attr("_max_episode_steps"))
@@ -393,13 +407,14 @@ def make_env(args: Args, **options: Any) -> Env:
     if not env.observation_space.is_np_flattenable:
         refuse(f"{args.env_id} has observations of no fixed size, {env.observation_space}; wrap it to give them one.")
     env = env if isinstance(env.observation_space, gym.spaces.Box) else gym.wrappers.FlattenObservation(env)
-    return Env(gym.wrappers.TimeLimit(env, limit if args.max_episode_steps == "auto" else args.max_episode_steps), kind)
+    env = gym.wrappers.TimeLimit(env, limit if args.max_episode_steps == "auto" else args.max_episode_steps)
+    return Env(env, kind, args.scale_obs)
 
 
 class Env(gym.Wrapper):
     """The task as the agent sees it: actions from 0, and checked, scaled vectors or channels-first images."""
 
-    def __init__(self, env: Any, kind: str) -> None:
+    def __init__(self, env: Any, kind: str, scale: bool) -> None:
         super().__init__(env)
         self.kind, self.n_actions, self.first_action = kind, int(env.action_space.n), int(env.action_space.start)
         space, self.action_space = env.observation_space, gym.spaces.Discrete(self.n_actions)
@@ -408,7 +423,9 @@ class Env(gym.Wrapper):
         image = (c, a, b) if self.channels_last else (a, b, c)
         self.shape = image if min(image[1:]) >= 5 else (math.prod(space.shape),)
         low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-        bounded = (low > -1e6) & (high < 1e6) & (low < high)  # a huge bound stands for none
+        bounded = (
+            (low > -1e6) & (high < 1e6) & (low < high) & (scale or self.shape == image)
+        )  # a huge bound stands for none
         low, high = np.where(bounded & ((low != 0) | (high != 1)), [low, high], [[-1], [1]])
         if self.shape == image:  # a pixel at 0 stays 0
             low, high = np.array([-1, 1]) * max(-low.min(), high.max())
@@ -453,15 +470,6 @@ def to_tensors(device: str, *arrays: np.ndarray) -> Iterator[Tensor]:
         yield tensor.div_(255) if array.dtype == np.uint8 else tensor
 
 
-class Layers(nn.Sequential):
-    """nn.Sequential without the checks for hooks, which cost as much as a small layer."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = layer.forward(x)
-        return x
-
-
 def make_torso(env: Env, args: Args) -> tuple[nn.Module, int]:
     """The convolutions and all hidden layers but the last, and the width of their output."""
     layers: list[nn.Module] = []
@@ -475,7 +483,7 @@ def make_torso(env: Env, args: Args) -> tuple[nn.Module, int]:
     layers, width = layers + [nn.Flatten()] * bool(sides), width * math.prod(sides)
     for hidden in args.hidden_sizes[:-1]:
         layers, width = [*layers, nn.Linear(width, hidden), *activation(hidden, args)], hidden
-    return Layers(*layers), width
+    return nn.Sequential(*layers), width
 
 
 class Observations:
@@ -530,6 +538,13 @@ def flatten(*tensors: Tensor) -> Tensor:
     return vector
 
 
+def streamline(network: nn.Module) -> Tensor:
+    """Skip nn.Module's attribute search and its hooks, which cost as much as a small layer, and flatten the weights."""
+    for module in network.modules():
+        vars(module).update(module._parameters | module._buffers | module._modules, _call_impl=module.forward)
+    return flatten(*network.parameters())
+
+
 class Adam:
     """PyTorch's fused Adam on the flat weights, with gradient clipping and the learning rate's decay."""
 
@@ -539,10 +554,11 @@ class Adam:
         self.args, self.weights, self.parameters = args, weights, list(network.parameters())
         self.exp_avg, self.exp_avg_sq = ({k: torch.zeros_like(p) for k, p in network.named_parameters()} for _ in "12")
         self.moments = [flatten(*self.exp_avg.values())], [flatten(*self.exp_avg_sq.values())]
-        self.updates = weights.new_zeros(())
+        self.updates, self.gradient = weights.new_zeros(()), torch.zeros_like(weights)
 
     def minimize(self, loss: Tensor, step: int) -> None:
-        args, gradient = self.args, torch.cat([g.ravel() for g in torch.autograd.grad(loss, self.parameters)])
+        args, gradient = self.args, self.gradient
+        torch.cat([piece.ravel() for piece in torch.autograd.grad(loss, self.parameters)], out=gradient)
         norm = math.sqrt(gradient.dot(gradient).item())
         if not math.isfinite(loss.item() + norm):
             sys.exit("error: the loss or its gradient is NaN or infinite; lower --learning-rate, or scale the rewards")
@@ -717,13 +733,9 @@ class Run:
         (self.folder / "checkpoint.pt").unlink(missing_ok=True)
         print(f"Greedy return {result['eval_return']:.5g} over {self.args.eval_episodes} episodes. Next:")
         print(f"  see the curves   tensorboard --logdir {self.quoted}")
-        print(f"  watch it play    python tools/watch.py {self.quoted}")
+        print(f"  watch it play    python tools/watch.py {self.quoted}  (dqn-watch, if installed)")
         return result
 
 
 if __name__ == "__main__":
-    cli_args = parse_args()
-    if cli_args.resume and Path(cli_args.resume, "result.json").exists():
-        print(f"{cli_args.resume} is finished: there is nothing to resume.")
-    else:
-        train(cli_args)
+    train(parse_args())

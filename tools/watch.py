@@ -35,7 +35,7 @@ def load_agent(folder: Path) -> tuple[ModuleType, Any, Any]:
         network.load_state_dict(script.read_file(folder / "model.pt"))
     except RuntimeError:
         dqn.refuse(f"{folder / 'model.pt'} is not the network that config.json describes; restore the run's own")
-    script.flatten(*network.parameters())  # laid out as in training, sums round the same way
+    script.streamline(network)  # laid out as in training, sums round the same way
     return script, args, network
 
 
