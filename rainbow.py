@@ -58,7 +58,7 @@ class Args:
     hidden_sizes: tuple[Count, ...] = (64, 64)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer
     torso: Torso = "auto"  # convolutions before the hidden layers; auto fits them to the observation
-    eval_frequency: Whole = 5_000  # steps between evaluations; 0 evaluates only at the end
+    eval_frequency: Whole = 10_000  # steps between evaluations; 0 evaluates only at the end
     eval_episodes: Count = 10  # episodes in each evaluation
     eval_epsilon: Fraction = 0.0  # chance of a random action in evaluation
     exp_name: str = Path(__file__).stem  # the method's name in run folders and reports
@@ -515,7 +515,7 @@ SCRIPT, FORMAT_VERSION = "rainbow", 1
 # fmt: off
 # A preset is the defaults for one kind of task, where they differ from those in Args. A flag beats both.
 VECTOR = dict(total_timesteps=100_000, learning_rate=1e-3, batch_size=64, buffer_size=100_000, hidden_sizes=(128, 128),
-              target_network_frequency=250, eval_frequency=10_000, eval_episodes=20)
+              target_network_frequency=250, eval_episodes=20)
 ATARI = dict(anneal_lr=False, adam_eps=1.5e-4, max_grad_norm=10.0, batch_size=32, layer_norm=False, eval_epsilon=0.001)
 PRESETS: dict[str, dict[str, Any]] = {
     "cartpole": {},
