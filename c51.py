@@ -320,7 +320,7 @@ PRESETS: dict[str, dict[str, Any]] = {
                                  target_network_frequency=100),
     "lunarlander": VECTOR | dict(total_timesteps=150_000, learning_rate=2e-3, buffer_size=50_000, scale_obs=False,
                                  target_network_frequency=1_000, eval_frequency=25_000),
-    "vector": VECTOR,
+    "vector": VECTOR | dict(learning_rate=2e-3, batch_size=128, target_network_frequency=100),
     "image": VECTOR | dict(learning_rate=5e-4, batch_size=32, hidden_sizes=(256,), checkpoint_seconds=600.0),
     "minatar": VECTOR | dict(total_timesteps=500_000, learning_rate=5e-4, adam_eps=3.125e-4, batch_size=32,
                              hidden_sizes=(128,), target_network_frequency=1_000, eval_frequency=50_000),
@@ -333,7 +333,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
     ("mountaincar", dict(end_e=0.02, exploration_fraction=0.02)),
-    ("lunarlander vector image minatar", dict(end_e=0.05, exploration_fraction=0.1)),
+    ("vector", dict(exploration_fraction=0.1)),
+    ("lunarlander image minatar", dict(end_e=0.05, exploration_fraction=0.1)),
     ("atari atari-100k", dict(end_e=0.01, exploration_fraction=0.025)),
     ("cartpole", dict(v_min=0.0, v_max=100.0)),
     ("acrobot", dict(v_min=-100.0, v_max=0.0)),
@@ -373,8 +374,8 @@ Rate = Annotated[float, rule("FLOAT", "above 0 and at most 1", lambda x: 0 < x <
 AutoCount = Annotated[Any, rule("INT|auto", "a whole number, 1 or more", lambda x: x >= 1 and x % 1 == 0)]
 AutoFloat = Annotated[Any, rule("FLOAT|auto", "finite", math.isfinite)]
 Json = Annotated[dict | None, rule("JSON", "a JSON object, in braces", lambda x: isinstance(x, dict))]
-Preset = Annotated[str, tyro.conf.arg(constructor=Literal[("auto", *PRESETS)], metavar="NAME")]
-Torso = Annotated[str, tyro.conf.arg(constructor=Literal[("auto", "none", *TORSOS)])]
+Preset = Literal[("auto", *PRESETS)]  # type: ignore[valid-type]
+Torso = Literal[("auto", "none", *TORSOS)]  # type: ignore[valid-type]
 
 
 def refuse(message: str) -> NoReturn:
@@ -481,9 +482,8 @@ class Env(gym.Wrapper):
         image = (c, a, b) if self.channels_last else (a, b, c)
         self.shape = image if min(image[1:]) >= 5 else (math.prod(space.shape),)
         low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-        bounded = (
-            (low > -1e6) & (high < 1e6) & (low < high) & (scale or self.shape == image)
-        )  # a huge bound stands for none
+        bounded = (low > -1e6) & (high < 1e6) & (low < high)  # a huge bound stands for none
+        bounded &= scale or self.shape == image
         low, high = np.where(bounded & ((low != 0) | (high != 1)), [low, high], [[-1], [1]])
         if self.shape == image:  # a pixel at 0 stays 0
             low, high = np.array([-1, 1]) * max(-low.min(), high.max())

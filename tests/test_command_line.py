@@ -103,6 +103,7 @@ def test_help_shows_the_defaults_that_will_be_used(script, capsys):
     text = " ".join(capsys.readouterr().out.replace("│", " ").split())
     assert stop.value.code == 0
     assert "transitions kept for replay (default: 1000000)" in text
+    assert "(default: atari)" in text
     assert text.count("(default:") == len(vars(script.Args()))
 
 

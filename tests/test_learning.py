@@ -49,6 +49,13 @@ def test_it_learns_the_distribution_of_a_random_reward(script, tmp_path):
     assert probs == pytest.approx(np.array([[0.25, 0, 0.75]] * 2), abs=0.05)
 
 
+@scripts("rainbow")  # which has every piece, and compiling is slow
+def test_the_compiled_loss_reaches_the_true_q_values_too(script, tmp_path):
+    result, _ = learned(script, tmp_path, "--env-id Fork-v0 --compile")
+    assert result["start_q"] == pytest.approx(0.9375, abs=0.04)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
+
+
 def test_double_dqn_overestimates_less(tmp_path):
     flags = "--env-id Casino-v0 --gamma 1 --end-e 1 --batch-size 8 --learning-rate 0.03 --no-anneal-lr"
     flags += " --total-timesteps 6000 --learning-starts 5000 --target-network-frequency 200"

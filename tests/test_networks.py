@@ -67,7 +67,7 @@ def noise_seen(script, folder, monkeypatch, flags):
 @noisy
 @pytest.mark.parametrize("mode", ["step", "episode"])
 def test_acting_noise_changes_only_when_it_should(script, mode, tmp_path, monkeypatch):
-    seen = noise_seen(script, tmp_path, monkeypatch, f"--noise-resample {mode}")
+    seen = noise_seen(script, tmp_path, monkeypatch, f"--noise-resample {mode} --max-episode-steps 20")
     acting = [(episode, noise) for episode, size, _, noise in seen if size == 1]
     expected = 160 if mode == "step" else len({episode for episode, _ in acting})
     assert len(set(acting)) == len({noise for _, noise in acting}) == expected > 1

@@ -38,5 +38,6 @@ def test_a_sparse_task_waits_for_its_first_reward_and_widens_for_a_larger(script
 
 
 def test_a_narrow_support_is_widened_unless_it_is_pinned(script, tmp_path):
-    assert ends(script, tmp_path / "a", "--v-min -10 --v-max 10")[1] > 15
-    assert ends(script, tmp_path / "b", "--v-min -10 --v-max 10 --no-widen-support") == [-10, 10]
+    flags = "--env-id Endless-v0 --gamma 0.9 --max-episode-steps 3 --v-min -5 --v-max 5"
+    assert ends(script, tmp_path / "a", flags) == pytest.approx([-5, 12.5])
+    assert ends(script, tmp_path / "b", f"{flags} --no-widen-support") == [-5, 5]

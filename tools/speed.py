@@ -73,14 +73,19 @@ def steps_per_second(folder: Path, warm_up: int) -> float:
     return (ticks[-1][0] - ticks[0][0]) / (ticks[-1][1] - ticks[0][1])
 
 
-def measure(command: list[str], setting: str) -> float:
+def with_setting(command: list[str], setting: str) -> list[str]:
     flags, warm_up = SETTINGS[setting]
-    command = [*command, *f"{COMMON} {flags} --learning-starts {warm_up}".split()]
+    return [*command, *f"{COMMON} {flags} --learning-starts {warm_up}".split()]
+
+
+def measure(command: list[str], setting: str) -> float:
+    command = with_setting(command, setting)
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"error: {shlex.join(command)} failed:\n{done.stderr[-2000:]}")
-        return steps_per_second(Path(folder), warm_up)
+        try:
+            subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            sys.exit(f"error: {shlex.join(command)} failed:\n{getattr(error, 'stderr', error)}")
+        return steps_per_second(Path(folder), warm_up=SETTINGS[setting][1])
 
 
 def main() -> None:

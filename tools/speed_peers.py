@@ -45,7 +45,7 @@ def stable_baselines3(args: argparse.Namespace) -> None:
 
 
 def tianshou(args: argparse.Namespace) -> None:
-    """Its Rainbow on a network of rainbow.py's shape, collected and updated directly, without its trainer's overhead."""
+    """Its Rainbow on a network of rainbow.py's shape, driven directly, without its trainer's overhead."""
     import torch
     from tianshou.algorithm import RainbowDQN
     from tianshou.algorithm.modelfree.c51 import C51Policy
