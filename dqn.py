@@ -19,7 +19,6 @@ from __future__ import annotations
 
 import copy
 import math
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -31,7 +30,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm import tqdm
 
 
 @dataclass
@@ -78,6 +76,8 @@ class Args:
         """Name the settings that cannot hold together. `given` are those that differ from their defaults."""
         if self.learning_starts >= self.total_timesteps - self.total_timesteps % self.train_frequency:
             yield "the run would end before its first update: lower --learning-starts or raise --total-timesteps"
+        if "target_network_frequency" in given and self.target_network_frequency > self.total_timesteps:
+            yield "the target network would never sync: lower --target-network-frequency"
         if not self.hidden_sizes:
             yield "--hidden-sizes needs at least one width"
         if self.batch_size > self.buffer_size:
@@ -117,7 +117,7 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """The latest transitions, in a ring. Observations are stored once, apart; a transition holds their handles."""
+    """The latest transitions, in a ring. Each names its two observations by their handles in `observations`."""
 
     saved = ("observations", "transitions", "added", "rng")  # what a checkpoint keeps
 
@@ -184,12 +184,12 @@ def train(args: Args) -> dict[str, Any]:
     env, args = set_up(args)
     online = QNetwork(env, args).to(args.device)
     target = copy.deepcopy(online)
-    online_weights, target_weights = streamline(online), streamline(target)  # each network's, as one vector
+    online_weights, target_weights = streamline(online), streamline(target)  # as one vector each; hooks are off
     optimizer = Adam(online, online_weights, args)  # it also clips the gradient and anneals the rate
-    loss_of = torch.compile(compute_loss) if args.compile else compute_loss
+    loss_fn = torch.compile(compute_loss) if args.compile else compute_loss
     buffer = ReplayBuffer(env, args)
     rng = np.random.default_rng(make_seed(args.seed, "explore"))
-    done = True
+    done = True  # so that the first step resets
 
     with Run(args, online=online, target=target, optimizer=optimizer, buffer=buffer, rng=rng) as run:
         for step in run.steps():  # 1, 2, ... total_timesteps, or onwards from a checkpoint
@@ -212,7 +212,7 @@ def train(args: Args) -> dict[str, Any]:
             if step > args.learning_starts and step % args.train_frequency == 0:
                 indices = buffer.draw(args.batch_size)
                 batch = buffer.read(indices)
-                loss = loss_of(online, target, batch, args).mean()
+                loss = loss_fn(online, target, batch, args).mean()
                 optimizer.minimize(loss, step)
 
                 if step % (100 * args.train_frequency) == 0:
@@ -233,18 +233,20 @@ def train(args: Args) -> dict[str, Any]:
 # ======================================================================================================================
 
 # ruff: noqa: E402
-import importlib.util
+import importlib
 import json
 import os
 import random
 import re
 import shlex
+import sys
 import time
 import warnings
 
 import tyro
 from torch.optim.adam import adam
 from torch.utils.tensorboard import SummaryWriter, summary
+from tqdm import tqdm
 
 SCRIPT, FORMAT_VERSION = "dqn", 1
 # fmt: off
@@ -357,7 +359,7 @@ def set_up(args: Args) -> tuple[Env, Args]:
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which are slow
     torch.autograd.set_multithreading_enabled(False)  # one device needs no hand-over to autograd's threads
-    np.empty(31 * 2**20, np.uint8)  # after freeing a block this large, malloc reuses big tensors' memory
+    np.empty(31 * 2**20, np.uint8)  # for speed: once it has freed a block this large, glibc reuses big tensors' memory
     env = make_env(args)
     args = replace(args, max_episode_steps=env.get_wrapper_attr("_max_episode_steps"))
     if args.torso == "auto":
@@ -371,11 +373,17 @@ def set_up(args: Args) -> tuple[Env, Args]:
 
 
 def make_env(args: Args, **options: Any) -> Env:
-    kind, (module, _, env_id), kwargs = family(args.env_id), args.env_id.rpartition(":"), args.env_kwargs or {}
+    kind, kwargs = family(args.env_id), args.env_kwargs or {}
+    module, _, env_id = args.env_id.rpartition(":")
+    module = module.removesuffix(".py").removeprefix("./").replace("/", ".").lstrip(".")  # it may be typed as a path
     optional = {"atari": ("ale_py", "ale-py opencv-python-headless"), "minatar": ("minatar.gym", "MinAtar")}
     module, package = optional.get(kind, (module, "it, or run from the folder that holds it"))
     sys.path.append(os.getcwd())
-    if module and not importlib.util.find_spec(module.split(".")[0]):
+    try:
+        importlib.import_module(module or "gymnasium")  # which registers its environments
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # the module is there, and one of its own imports failed
+            raise
         refuse(f"--env-id {args.env_id} needs the module {module}: pip install {package}")
     if kind == "minatar" and "MinAtar/Breakout-v0" not in gym.registry:
         importlib.import_module(module).register_envs()
@@ -383,7 +391,7 @@ def make_env(args: Args, **options: Any) -> Env:
     if kind == "atari":  # no sticky actions, as in the papers; AtariPreprocessing skips the frames
         options, kwargs = options | dict(frameskip=1, obs_type="grayscale"), {"repeat_action_probability": 0.0} | kwargs
     try:
-        env = gym.make(f"{module}:{env_id}".lstrip(":"), max_episode_steps=-1, **options, **kwargs)
+        env = gym.make(env_id, max_episode_steps=-1, **options, **kwargs)
         limit = gym.spec(env.unwrapped.spec.id).max_episode_steps or (27_000 if kind == "atari" else 10_000)  # type: ignore[union-attr]
         if kind == "atari":
             env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
@@ -411,7 +419,7 @@ class Env(gym.Wrapper):
         self.kind, self.n_actions, self.first_action = kind, int(env.action_space.n), int(env.action_space.start)
         space, self.action_space = env.observation_space, gym.spaces.Discrete(self.n_actions)
         a, b, c = self.raw_shape = (*space.shape, 1)[:3] if len(space.shape) in (2, 3) else (1, 1, 1)
-        self.channels_last = a == b or b != c < a
+        self.channels_last = a == b or not (b == c or a <= 4 < c)  # unless the shape is like (4, 84, 84) or (3, 60, 80)
         image = (c, a, b) if self.channels_last else (a, b, c)
         self.shape = image if min(image[1:]) >= 5 else (math.prod(space.shape),)
         low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
@@ -471,7 +479,8 @@ def make_torso(env: Env, args: Args) -> tuple[nn.Module, int]:
             refuse(f"--torso {args.torso} does not fit observations of shape {env.shape}; use --torso auto")
         layers += [nn.Conv2d(width, channels, kernel, stride), nn.ReLU(inplace=True)]
         width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
-    layers, width = layers + [nn.Flatten()] * bool(sides), width * math.prod(sides)
+    if sides:
+        layers, width = [*layers, nn.Flatten()], width * math.prod(sides)
     for hidden in args.hidden_sizes[:-1]:
         layers, width = [*layers, nn.Linear(width, hidden), *activation(hidden, args)], hidden
     return nn.Sequential(*layers), width
@@ -543,7 +552,8 @@ class Adam:
 
     def __init__(self, network: nn.Module, weights: Tensor, args: Args) -> None:
         self.args, self.weights, self.parameters = args, weights, list(network.parameters())
-        self.exp_avg, self.exp_avg_sq = ({k: torch.zeros_like(p) for k, p in network.named_parameters()} for _ in "12")
+        self.exp_avg = {name: torch.zeros_like(p) for name, p in network.named_parameters()}
+        self.exp_avg_sq = copy.deepcopy(self.exp_avg)
         self.moments = [flatten(*self.exp_avg.values())], [flatten(*self.exp_avg_sq.values())]
         self.updates, self.gradient = weights.new_zeros(()), torch.zeros_like(weights)
 
@@ -609,7 +619,10 @@ def unpack(part: Any, state: Any) -> Any:
 def write_file(path: Path, content: dict[str, Any]) -> None:
     """Write beside the file, then rename: a crash or a full disk leaves the old file whole."""
     with (partial := path.with_name("unfinished.tmp")).open("wb") as file:
-        torch.save(content, file) if path.suffix == ".pt" else file.write(json.dumps(content, indent=2).encode())
+        if path.suffix == ".pt":
+            torch.save(content, file)
+        else:
+            file.write(json.dumps(content, indent=2).encode())
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
@@ -643,9 +656,8 @@ class Run:
         name = re.sub(r"[^\w.+-]", "_", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time():.6f}")
         self.folder = folder = Path(f"runs/{name}" if args.run_dir == "auto" else args.run_dir).expanduser()
         versions = {package.__name__: str(package.__version__) for package in (torch, gym, np, tyro)}
-        config = dict(
-            asdict(args), run_dir=str(folder), script=SCRIPT, format_version=FORMAT_VERSION, versions=versions
-        )
+        config = dict(asdict(args), script=SCRIPT, format_version=FORMAT_VERSION, versions=versions)
+        config["run_dir"] = str(folder)
         self.quoted = shlex.quote(str(folder))
         if not args.resume and os.path.exists(folder / "config.json"):
             refuse(f"{folder} already holds a run: choose another --run-dir, or pass --resume {self.quoted}")
@@ -664,7 +676,7 @@ class Run:
             self.writer.file_writer.add_summary(record)  # type: ignore[attr-defined]
         self.bar = tqdm(range(self.step + 1, args.total_timesteps + 1), args.env_id, args.total_timesteps, unit="step",
                         initial=self.step, mininterval=0.2 if sys.stderr.isatty() else 30)  # fmt: skip
-        self.began, self.saved_at = time.perf_counter() - self.seconds, self.seconds
+        self.began, self.saved_at, self.saved_step = time.perf_counter() - self.seconds, self.seconds, self.step
 
     def __enter__(self) -> Run:
         return self
@@ -673,7 +685,8 @@ class Run:
         self.bar.close()
         if kind:
             command = shlex.join(sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1])
-            print(f"Stopped at step {self.step}. To go on: {command} --resume {self.quoted}", file=sys.stderr)
+            where = f"Stopped at step {self.step}, and saved up to step {self.saved_step}."
+            print(f"{where} To go on: {command} --resume {self.quoted}", file=sys.stderr)
         self.writer.close()
         if kind is KeyboardInterrupt:
             raise SystemExit(130)
@@ -686,7 +699,7 @@ class Run:
     def clock(self, aside: bool = False) -> float:
         """Seconds so far. With `aside`, those since the last reading do not count as training."""
         before, self.seconds = self.seconds, time.perf_counter() - self.began
-        self.side_seconds += (self.seconds - before) * aside
+        self.side_seconds += self.seconds - before if aside else 0.0
         return self.seconds
 
     def log(self, tag: str, value: float | Tensor) -> None:
@@ -713,7 +726,7 @@ class Run:
             if self.clock() - self.saved_at >= args.checkpoint_seconds and not last:
                 self.writer.flush()
                 write_file(self.folder / "checkpoint.pt", pack(self))
-                self.saved_at = self.clock(aside=True)
+                self.saved_at, self.saved_step = self.clock(aside=True), self.step
 
     def finish(self) -> dict[str, Any]:
         self.bar.close()

@@ -18,7 +18,6 @@ from __future__ import annotations
 
 import copy
 import math
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -30,7 +29,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm import tqdm
 
 
 @dataclass
@@ -95,6 +93,8 @@ class Args:
         """Name the settings that cannot hold together. `given` are those that differ from their defaults."""
         if self.learning_starts >= self.total_timesteps - self.total_timesteps % self.train_frequency:
             yield "the run would end before its first update: lower --learning-starts or raise --total-timesteps"
+        if "target_network_frequency" in given and self.target_network_frequency > self.total_timesteps:
+            yield "the target network would never sync: lower --target-network-frequency"
         if not self.hidden_sizes:
             yield "--hidden-sizes needs at least one width"
         if self.batch_size > self.buffer_size:
@@ -110,16 +110,18 @@ class Args:
                 yield "give both --v-min and --v-max, or leave both on auto with --widen-support"
         elif self.v_min >= self.v_max:
             yield f"--v-min ({self.v_min}) must be below --v-max ({self.v_max})"
-        for switch, flags in {
-            "--dueling": () if self.dueling else ("advantage_baseline",),
-            "--per": () if self.per else ("prioritiz",),
-            "--multi-step": () if self.multi_step else ("n_step",),
-            "--distributional": () if self.distributional else ("n_atoms", "v_m", "widen_support"),
-            "--no-distributional": ("loss",) if self.distributional else (),
-            "--noisy": () if self.noisy else ("noisy_std", "noise_resample"),
-            "--no-noisy": ("start_e", "end_e", "exploration_fraction") if self.noisy else (),
-        }.items():
-            yield from (f"--{name.replace('_', '-')} needs {switch}" for name in given if name.startswith(flags))
+        for switch, passed, flags in [  # a flag is refused if, without its switch, it would do nothing
+            ("--dueling", self.dueling, "advantage_baseline"),
+            ("--per", self.per, "prioritization|prioritized_replay_.*"),
+            ("--multi-step", self.multi_step, "n_step"),
+            ("--distributional", self.distributional, "n_atoms|v_min|v_max|widen_support"),
+            ("--no-distributional", not self.distributional, "loss"),
+            ("--noisy", self.noisy, "noisy_std|noise_resample"),
+            ("--no-noisy", not self.noisy, "start_e|end_e|exploration_fraction"),
+        ]:
+            for name in given:
+                if not passed and re.fullmatch(flags, name):
+                    yield f"--{name.replace('_', '-')} needs {switch}"
 
 
 class NoisyLinear(nn.Linear):
@@ -136,11 +138,12 @@ class NoisyLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:  # evaluation
             return super().forward(x)
-        if len(x) == 1:  # acting: the sum below, rearranged, since building the weights costs more than using them
-            spread = F.linear(x * self.noise_in, self.weight_sigma, self.bias_sigma)
-            return super().forward(x).addcmul(spread, self.noise_out)
-        weight = self.weight.addcmul(self.weight_sigma, self.noise_out.outer(self.noise_in))
-        return F.linear(x, weight, self.bias.addcmul(self.bias_sigma, self.noise_out))
+        if len(x) > 1:
+            weight = self.weight.addcmul(self.weight_sigma, self.noise_out.outer(self.noise_in))  # mu + sigma * noise
+            return F.linear(x, weight, self.bias.addcmul(self.bias_sigma, self.noise_out))
+        # The same sum, rearranged for acting: for one input, building the weights costs more than using them.
+        spread = F.linear(x * self.noise_in, self.weight_sigma, self.bias_sigma)
+        return super().forward(x).addcmul(spread, self.noise_out)
 
 
 def noise_of(network: nn.Module) -> Tensor:
@@ -149,7 +152,7 @@ def noise_of(network: nn.Module) -> Tensor:
 
 
 def draw_noise(rng: np.random.Generator, size: int) -> Tensor:
-    """sign(x) * sqrt(|x|) for normal x, so that a product of two has the size of one x."""
+    """The paper's f(x) = sign(x) * sqrt(|x|), for normal x. A weight's noise is the product of two of these."""
     x = rng.standard_normal(size, np.float32)
     return torch.from_numpy(np.copysign(np.sqrt(np.abs(x)), x))
 
@@ -179,7 +182,7 @@ class QNetwork(nn.Module):
 
 
 def combine(value: Tensor, advantage: Tensor, baseline: str) -> Tensor:
-    """Q = V + A - baseline(A). Without the baseline any constant could move from V to A, and neither would settle."""
+    """Q = V - baseline(A) + A. Without the baseline any constant could move from V to A, and neither would settle."""
     over_actions = torch.mean if baseline == "mean" else torch.amax
     return value - over_actions(advantage, dim=1, keepdim=True) + advantage
 
@@ -197,38 +200,6 @@ def activation(width: int, args: Args) -> list[nn.Module]:
     return [nn.LayerNorm(width), nn.ReLU(inplace=True)] if args.layer_norm else [nn.ReLU(inplace=True)]
 
 
-class Support:
-    """Keeps the atoms spread over every return seen. Returns beyond them would all look alike to the agent."""
-
-    saved = ("low", "high")
-
-    def __init__(self, networks: list[QNetwork], args: Args) -> None:
-        self.networks, self.gamma = networks, args.gamma
-        self.rewards: list[float] = []  # of this episode
-        self.spread(*(0.0 if end == "auto" else end for end in (args.v_min, args.v_max)))
-
-    def spread(self, low: float, high: float) -> None:
-        self.low, self.high = low, high
-        low, high = (low, high) if low < high else (-1, 1)  # until a reward is seen, any size will do
-        for network in self.networks:
-            network.atoms.copy_(torch.linspace(low, high, len(network.atoms)))
-
-    def cover(self, reward: float, terminated: bool, truncated: bool) -> None:
-        self.rewards.append(reward)
-        if terminated or truncated or len(self.rewards) % 1000 == 0:
-            # An episode that was cut short is taken to go on earning its mean reward.
-            value = 0.0 if terminated else sum(self.rewards) / len(self.rewards) / max(1 - self.gamma, 1e-4)
-            returns = [value := r + self.gamma * value for r in reversed(self.rewards)]
-            slack, margin = 0.01 * (self.high - self.low), 0.25 * max(map(abs, returns))
-            low = min(returns) - margin if min(returns) < self.low - slack else self.low
-            high = max(returns) + margin if max(returns) > self.high + slack else self.high
-            if (low, high) != (self.low, self.high):
-                self.spread(low, high)
-                tqdm.write(f"The support is now [{low:.4g}, {high:.4g}], to cover the returns seen.", sys.stderr)
-        if terminated or truncated:
-            self.rewards.clear()
-
-
 class Batch(NamedTuple):
     obs: Tensor
     action: Tensor
@@ -242,10 +213,11 @@ class SumTree:
 
     saved = ("leaves",)
     WIDTH = 16  # NumPy's cost is in its calls, so the tree is wide and shallow, and a whole batch walks it at once
+    TOP = 4096  # a level this short is searched directly, and needs no parents
 
     def __init__(self, size: int) -> None:
         self.levels: list[np.ndarray] = []  # from the leaves up, each of shape (parents, WIDTH)
-        while not self.levels or size > 4096:
+        while not self.levels or size > self.TOP:
             size = math.ceil(size / self.WIDTH)
             self.levels.append(np.zeros((size, self.WIDTH)))
         self.leaves, self.top = self.levels[0].ravel(), np.zeros(size)
@@ -255,22 +227,26 @@ class SumTree:
         self.leaves.put(indices, values)
         self.changed += indices
 
-    def find(self, fractions: np.ndarray) -> np.ndarray:
-        """Lay the leaves end to end, and return those that lie at these fractions of the whole length."""
+    def refresh(self) -> None:
+        """Sum the changed leaves' ancestors afresh, so that rounding never piles up."""
         nodes, self.changed = np.array(self.changed, int), []
         for level, parents in zip(self.levels, [*self.levels[1:], self.top], strict=True):
             nodes //= self.WIDTH
-            parents.put(nodes, level.take(nodes, axis=0).sum(axis=1))  # summed afresh, so rounding never piles up
-        # At each level, take the first node that ends at or past the mass. A mass above 0 skips the empty ones.
+            parents.put(nodes, level.take(nodes, axis=0).sum(axis=1))
+
+    def find(self, fractions: np.ndarray) -> np.ndarray:
+        """Lay the leaves end to end, and return those that lie at these fractions of the whole length."""
+        self.refresh()
+        # At each level, take the first node that ends at or past the mass.
         ends, rows = self.top.cumsum(), np.arange(len(fractions))
-        mass = np.maximum(fractions * ends[-1], 1e-300)
+        mass = np.maximum(fractions * ends[-1], 1e-300)  # never 0, which could pick an empty node
         nodes = ends.searchsorted(mass)
-        past = ends[nodes] - mass  # how far the node reaches past the mass
+        overshoot = ends[nodes] - mass
         for level in reversed(self.levels):
             ends = level.take(nodes, axis=0).cumsum(axis=1)  # (batch, WIDTH)
-            mass = np.maximum(ends[:, -1] - past, 1e-300)
+            mass = np.maximum(ends[:, -1] - overshoot, 1e-300)
             child = (ends >= mass[:, None]).argmax(axis=1)
-            nodes, past = nodes * self.WIDTH + child, ends[rows, child] - mass
+            nodes, overshoot = nodes * self.WIDTH + child, ends[rows, child] - mass
         return nodes
 
 
@@ -281,38 +257,44 @@ class Priorities:
 
     def __init__(self, args: Args) -> None:
         self.args, self.tree, self.highest = args, SumTree(args.buffer_size), 1.0
-        # For ranks: each transition's error, the same in order as of the last sort, and the errors that came since.
-        size = args.buffer_size if args.prioritization == "rank" else 0
-        self.errors, self.ranking, self.unsorted = np.zeros(size), np.zeros(size), 0
+        self.by_rank = args.prioritization == "rank"
+        self.errors = np.zeros(args.buffer_size if self.by_rank else 0)  # each transition's latest
+        self.ranking = np.zeros_like(self.errors)  # the same as of the last sort, negated so that the largest is first
+        self.unsorted = 0  # errors since that sort
 
     def add(self, index: int) -> None:
         """A new transition has no error yet. The highest priority gets it replayed soon."""
         self.tree.set([index], self.highest)
-        self.errors[index : index + 1] = np.inf
+        if self.by_rank:
+            self.errors[index] = np.inf
 
     def update(self, indices: np.ndarray, errors: np.ndarray, stored: int) -> None:
         priority = np.abs(errors, dtype=float) + self.args.prioritized_replay_eps
-        if self.args.prioritization == "rank":  # priority = 1 / rank, where the largest error has rank 1
-            self.errors[indices] = priority
-            self.unsorted += len(indices)
-            if self.unsorted >= stored:  # so rare that sorting costs O(log N) for each error
-                indices = np.argsort(-self.errors[:stored], kind="stable")
-                self.ranking[:stored], self.unsorted = -self.errors[indices], 0
-                priority = 1 / np.arange(1, stored + 1)
-            else:
-                priority = 1 / (1 + self.ranking.searchsorted(-priority))
+        if self.by_rank:
+            indices, ranks = self.rank(indices, priority, stored)
+            priority = 1 / ranks
         leaves = priority**self.args.prioritized_replay_alpha
         self.tree.set(indices.tolist(), leaves)
         self.highest = max(self.highest, float(leaves.max()))
 
+    def rank(self, indices: np.ndarray, errors: np.ndarray, stored: int) -> tuple[np.ndarray, np.ndarray]:
+        """Transitions and their new ranks, 1 for the largest error: these, or all of them when a sort is due."""
+        self.errors[indices] = errors
+        self.unsorted += len(indices)
+        if self.unsorted < stored:  # sorts are so rare that they cost O(log N) for each error
+            return indices, 1 + self.ranking.searchsorted(-errors)
+        order = np.argsort(-self.errors[:stored], kind="stable")
+        self.ranking[:stored], self.unsorted = -self.errors[order], 0
+        return order, np.arange(1, stored + 1)
+
     def weights(self, indices: np.ndarray, beta: float) -> Tensor:
         """w_i = P(i)^-beta, over the batch's largest, so that weights only ever shrink an update."""
         leaves = self.tree.leaves[indices]
-        return next(to_tensors(self.args.device, ((leaves.min() / leaves) ** beta).astype(np.float32)))
+        return torch.from_numpy((leaves.min() / leaves) ** beta).float().to(self.args.device)
 
 
 class ReplayBuffer:
-    """The latest transitions, in a ring. Observations are stored once, apart; a transition holds their handles."""
+    """The latest transitions, in a ring. Each names its two observations by their handles in `observations`."""
 
     saved = ("observations", "transitions", "added", "rng", "priorities")  # what a checkpoint keeps
 
@@ -340,8 +322,9 @@ class ReplayBuffer:
         self.added += 1
         # The episode's last n - 1 transitions each grow by this step.
         for earlier in self.growing:
-            start, first_action, total, weight, _ = self.transitions.item(earlier)
-            self.transitions[earlier] = start, first_action, total + weight * reward, weight * discount, next_handle
+            start, first_action, reward_so_far, discount_so_far, _ = self.transitions.item(earlier)
+            reward_so_far += discount_so_far * reward
+            self.transitions[earlier] = start, first_action, reward_so_far, discount_so_far * discount, next_handle
         self.growing.append(index)
 
     def end_episode(self) -> None:
@@ -390,7 +373,8 @@ def project(values: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
     position = ((values - atoms[0]) * (last / (atoms[-1] - atoms[0]))).clamp(0, last)  # (batch, atoms), in atoms
     below = position.floor().clamp(max=last - 1)
     share_above, index = probs * (position - below), below.long()
-    return torch.zeros_like(probs).scatter_add_(1, index, probs - share_above).scatter_add_(1, index + 1, share_above)
+    projected = torch.zeros_like(probs).scatter_add_(1, index, probs - share_above)
+    return projected.scatter_add_(1, index + 1, share_above)
 
 
 def pick(q: Tensor, action: Tensor) -> Tensor:
@@ -407,19 +391,55 @@ def linear_schedule(start: float, end: float, duration: float, step: int) -> flo
     return end if step >= duration else start + (end - start) * step / duration
 
 
+class Support:
+    """Keeps the atoms spread over every return seen. Returns beyond them would all look alike to the agent."""
+
+    saved = ("low", "high")
+
+    def __init__(self, networks: list[QNetwork], args: Args) -> None:
+        self.networks, self.gamma = networks, args.gamma
+        self.rewards: list[float] = []  # of this episode
+        self.spread(*(0.0 if end == "auto" else end for end in (args.v_min, args.v_max)))
+
+    def spread(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+        low, high = (low, high) if low < high else (-1, 1)  # until a reward is seen, any size will do
+        for network in self.networks:
+            network.atoms.copy_(torch.linspace(low, high, len(network.atoms)))
+
+    def cover(self, reward: float, terminated: bool, truncated: bool) -> None:
+        self.rewards.append(reward)
+        if terminated or truncated or len(self.rewards) % 1000 == 0:  # a long episode is checked as it goes
+            # An episode that was cut short is taken to go on earning its mean reward.
+            value = 0.0 if terminated else sum(self.rewards) / len(self.rewards) / max(1 - self.gamma, 1e-4)
+            returns = []
+            for reward in reversed(self.rewards):
+                value = reward + self.gamma * value
+                returns.append(value)
+            # Moving the atoms disturbs what is learned, so ignore a small miss, and move well past a large one.
+            slack, margin = 0.01 * (self.high - self.low), 0.25 * max(map(abs, returns))
+            low = min(returns) - margin if min(returns) < self.low - slack else self.low
+            high = max(returns) + margin if max(returns) > self.high + slack else self.high
+            if (low, high) != (self.low, self.high):
+                self.spread(low, high)
+                tqdm.write(f"The support is now [{low:.4g}, {high:.4g}], to cover the returns seen.", sys.stderr)
+        if terminated or truncated:
+            self.rewards.clear()
+
+
 def train(args: Args) -> dict[str, Any]:
     env, args = set_up(args)
     online = QNetwork(env, args).to(args.device)
     target = copy.deepcopy(online)
-    online_weights, target_weights = streamline(online), streamline(target)  # each network's, as one vector
+    online_weights, target_weights = streamline(online), streamline(target)  # as one vector each; hooks are off
     if args.noisy:
         online_noise, target_noise = noise_of(online), noise_of(target)
     optimizer = Adam(online, online_weights, args)  # it also clips the gradient and anneals the rate
-    loss_of = torch.compile(compute_loss) if args.compile else compute_loss
+    loss_fn = torch.compile(compute_loss) if args.compile else compute_loss
     buffer = ReplayBuffer(env, args)
     support = Support([online, target], args)
     rng = np.random.default_rng(make_seed(args.seed, "explore"))
-    done = True
+    done = True  # so that the first step resets
 
     with Run(args, online=online, target=target, optimizer=optimizer, buffer=buffer, rng=rng, support=support) as run:
         for step in run.steps():  # 1, 2, ... total_timesteps, or onwards from a checkpoint
@@ -428,7 +448,7 @@ def train(args: Args) -> dict[str, Any]:
 
             # Act.
             if args.noisy:
-                if done or args.noise_resample == "step":
+                if done or args.noise_resample == "step":  # done: a new episode has begun
                     acting_noise = draw_noise(rng, len(online_noise))
                 online_noise.copy_(acting_noise)
                 explore = step <= args.learning_starts  # an untrained network's noise may never try some actions
@@ -443,7 +463,7 @@ def train(args: Args) -> dict[str, Any]:
             done = terminated or truncated
             terminated = terminated or info["life_lost"]  # on Atari a lost life cuts the bootstrap too
             buffer.add(obs, action, reward, next_obs, terminated)
-            if terminated or truncated:
+            if terminated or truncated:  # unlike done, this includes a lost life
                 buffer.end_episode()
             if args.distributional and args.widen_support:
                 support.cover(reward, terminated, truncated)
@@ -456,7 +476,7 @@ def train(args: Args) -> dict[str, Any]:
                 if args.noisy:
                     online_noise.copy_(draw_noise(rng, len(online_noise)))
                     target_noise.copy_(draw_noise(rng, len(target_noise)))
-                losses, errors = loss_of(online, target, batch, args)
+                losses, errors = loss_fn(online, target, batch, args)
                 beta = linear_schedule(args.prioritized_replay_beta, 1.0, args.total_timesteps, step)
                 loss = (buffer.priorities.weights(indices, beta) * losses if args.per else losses).mean()
                 optimizer.minimize(loss, step)
@@ -493,18 +513,20 @@ def train(args: Args) -> dict[str, Any]:
 # ======================================================================================================================
 
 # ruff: noqa: E402
-import importlib.util
+import importlib
 import json
 import os
 import random
 import re
 import shlex
+import sys
 import time
 import warnings
 
 import tyro
 from torch.optim.adam import adam
 from torch.utils.tensorboard import SummaryWriter, summary
+from tqdm import tqdm
 
 SCRIPT, FORMAT_VERSION = "rainbow", 1
 # fmt: off
@@ -627,7 +649,7 @@ def set_up(args: Args) -> tuple[Env, Args]:
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into denormals, which are slow
     torch.autograd.set_multithreading_enabled(False)  # one device needs no hand-over to autograd's threads
-    np.empty(31 * 2**20, np.uint8)  # after freeing a block this large, malloc reuses big tensors' memory
+    np.empty(31 * 2**20, np.uint8)  # for speed: once it has freed a block this large, glibc reuses big tensors' memory
     env = make_env(args)
     args = replace(args, max_episode_steps=env.get_wrapper_attr("_max_episode_steps"))
     if args.torso == "auto":
@@ -641,11 +663,17 @@ def set_up(args: Args) -> tuple[Env, Args]:
 
 
 def make_env(args: Args, **options: Any) -> Env:
-    kind, (module, _, env_id), kwargs = family(args.env_id), args.env_id.rpartition(":"), args.env_kwargs or {}
+    kind, kwargs = family(args.env_id), args.env_kwargs or {}
+    module, _, env_id = args.env_id.rpartition(":")
+    module = module.removesuffix(".py").removeprefix("./").replace("/", ".").lstrip(".")  # it may be typed as a path
     optional = {"atari": ("ale_py", "ale-py opencv-python-headless"), "minatar": ("minatar.gym", "MinAtar")}
     module, package = optional.get(kind, (module, "it, or run from the folder that holds it"))
     sys.path.append(os.getcwd())
-    if module and not importlib.util.find_spec(module.split(".")[0]):
+    try:
+        importlib.import_module(module or "gymnasium")  # which registers its environments
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # the module is there, and one of its own imports failed
+            raise
         refuse(f"--env-id {args.env_id} needs the module {module}: pip install {package}")
     if kind == "minatar" and "MinAtar/Breakout-v0" not in gym.registry:
         importlib.import_module(module).register_envs()
@@ -653,7 +681,7 @@ def make_env(args: Args, **options: Any) -> Env:
     if kind == "atari":  # no sticky actions, as in the papers; AtariPreprocessing skips the frames
         options, kwargs = options | dict(frameskip=1, obs_type="grayscale"), {"repeat_action_probability": 0.0} | kwargs
     try:
-        env = gym.make(f"{module}:{env_id}".lstrip(":"), max_episode_steps=-1, **options, **kwargs)
+        env = gym.make(env_id, max_episode_steps=-1, **options, **kwargs)
         limit = gym.spec(env.unwrapped.spec.id).max_episode_steps or (27_000 if kind == "atari" else 10_000)  # type: ignore[union-attr]
         if kind == "atari":
             env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
@@ -681,7 +709,7 @@ class Env(gym.Wrapper):
         self.kind, self.n_actions, self.first_action = kind, int(env.action_space.n), int(env.action_space.start)
         space, self.action_space = env.observation_space, gym.spaces.Discrete(self.n_actions)
         a, b, c = self.raw_shape = (*space.shape, 1)[:3] if len(space.shape) in (2, 3) else (1, 1, 1)
-        self.channels_last = a == b or b != c < a
+        self.channels_last = a == b or not (b == c or a <= 4 < c)  # unless the shape is like (4, 84, 84) or (3, 60, 80)
         image = (c, a, b) if self.channels_last else (a, b, c)
         self.shape = image if min(image[1:]) >= 5 else (math.prod(space.shape),)
         low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
@@ -741,7 +769,8 @@ def make_torso(env: Env, args: Args) -> tuple[nn.Module, int]:
             refuse(f"--torso {args.torso} does not fit observations of shape {env.shape}; use --torso auto")
         layers += [nn.Conv2d(width, channels, kernel, stride), nn.ReLU(inplace=True)]
         width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
-    layers, width = layers + [nn.Flatten()] * bool(sides), width * math.prod(sides)
+    if sides:
+        layers, width = [*layers, nn.Flatten()], width * math.prod(sides)
     for hidden in args.hidden_sizes[:-1]:
         layers, width = [*layers, nn.Linear(width, hidden), *activation(hidden, args)], hidden
     return nn.Sequential(*layers), width
@@ -813,7 +842,8 @@ class Adam:
 
     def __init__(self, network: nn.Module, weights: Tensor, args: Args) -> None:
         self.args, self.weights, self.parameters = args, weights, list(network.parameters())
-        self.exp_avg, self.exp_avg_sq = ({k: torch.zeros_like(p) for k, p in network.named_parameters()} for _ in "12")
+        self.exp_avg = {name: torch.zeros_like(p) for name, p in network.named_parameters()}
+        self.exp_avg_sq = copy.deepcopy(self.exp_avg)
         self.moments = [flatten(*self.exp_avg.values())], [flatten(*self.exp_avg_sq.values())]
         self.updates, self.gradient = weights.new_zeros(()), torch.zeros_like(weights)
 
@@ -879,7 +909,10 @@ def unpack(part: Any, state: Any) -> Any:
 def write_file(path: Path, content: dict[str, Any]) -> None:
     """Write beside the file, then rename: a crash or a full disk leaves the old file whole."""
     with (partial := path.with_name("unfinished.tmp")).open("wb") as file:
-        torch.save(content, file) if path.suffix == ".pt" else file.write(json.dumps(content, indent=2).encode())
+        if path.suffix == ".pt":
+            torch.save(content, file)
+        else:
+            file.write(json.dumps(content, indent=2).encode())
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
@@ -913,9 +946,8 @@ class Run:
         name = re.sub(r"[^\w.+-]", "_", f"{args.env_id}__{args.exp_name}__{args.seed}__{time.time():.6f}")
         self.folder = folder = Path(f"runs/{name}" if args.run_dir == "auto" else args.run_dir).expanduser()
         versions = {package.__name__: str(package.__version__) for package in (torch, gym, np, tyro)}
-        config = dict(
-            asdict(args), run_dir=str(folder), script=SCRIPT, format_version=FORMAT_VERSION, versions=versions
-        )
+        config = dict(asdict(args), script=SCRIPT, format_version=FORMAT_VERSION, versions=versions)
+        config["run_dir"] = str(folder)
         self.quoted = shlex.quote(str(folder))
         if not args.resume and os.path.exists(folder / "config.json"):
             refuse(f"{folder} already holds a run: choose another --run-dir, or pass --resume {self.quoted}")
@@ -934,7 +966,7 @@ class Run:
             self.writer.file_writer.add_summary(record)  # type: ignore[attr-defined]
         self.bar = tqdm(range(self.step + 1, args.total_timesteps + 1), args.env_id, args.total_timesteps, unit="step",
                         initial=self.step, mininterval=0.2 if sys.stderr.isatty() else 30)  # fmt: skip
-        self.began, self.saved_at = time.perf_counter() - self.seconds, self.seconds
+        self.began, self.saved_at, self.saved_step = time.perf_counter() - self.seconds, self.seconds, self.step
 
     def __enter__(self) -> Run:
         return self
@@ -943,7 +975,8 @@ class Run:
         self.bar.close()
         if kind:
             command = shlex.join(sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1])
-            print(f"Stopped at step {self.step}. To go on: {command} --resume {self.quoted}", file=sys.stderr)
+            where = f"Stopped at step {self.step}, and saved up to step {self.saved_step}."
+            print(f"{where} To go on: {command} --resume {self.quoted}", file=sys.stderr)
         self.writer.close()
         if kind is KeyboardInterrupt:
             raise SystemExit(130)
@@ -956,7 +989,7 @@ class Run:
     def clock(self, aside: bool = False) -> float:
         """Seconds so far. With `aside`, those since the last reading do not count as training."""
         before, self.seconds = self.seconds, time.perf_counter() - self.began
-        self.side_seconds += (self.seconds - before) * aside
+        self.side_seconds += self.seconds - before if aside else 0.0
         return self.seconds
 
     def log(self, tag: str, value: float | Tensor) -> None:
@@ -983,7 +1016,7 @@ class Run:
             if self.clock() - self.saved_at >= args.checkpoint_seconds and not last:
                 self.writer.flush()
                 write_file(self.folder / "checkpoint.pt", pack(self))
-                self.saved_at = self.clock(aside=True)
+                self.saved_at, self.saved_step = self.clock(aside=True), self.step
 
     def finish(self) -> dict[str, Any]:
         self.bar.close()

@@ -129,6 +129,7 @@ SPACES = {
     "small-bytes": spaces.Box(0, 1, (7, 7, 2), np.uint8),
     "floats": spaces.Box(0, 1, (3, 8, 12)),
     "floats-to-255": spaces.Box(0, 255, (8, 8, 12)),
+    "many-channels": spaces.Box(0, 1, (10, 20, 12)),
     "booleans": spaces.Box(0, 1, (6, 9), bool),
     "large": spaces.Box(0, 255, (300, 400, 3), np.uint8),
     "mixed-bounds": spaces.Box(np.float32([-2, 0, -3e38, 5]), np.float32([6, 1, 3e38, 5])),

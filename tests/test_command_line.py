@@ -22,6 +22,8 @@ BAD = {
     "--env-id CartPol-v1": "Did you mean: `CartPole`",
     "--env-id Taxi-v3": "Taxi-v4",
     "--env-id nowhere:Task-v0": "module nowhere",
+    "--env-id json.nowhere:Task-v0": "module json.nowhere",
+    "--target-network-frequency 201": "never sync",
     "--env-id a:b:c": "--env-id",
     "--env-id Pendulum-v1": "continuous actions",
     '--env-id Spaces-v0 --env-kwargs {"space":"sequence"}': "no fixed size",

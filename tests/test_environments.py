@@ -33,6 +33,7 @@ def test_every_kind_of_observation_trains(script, tmp_path):
         ("bytes", (3, 40, 48), "nature"),
         ("floats", (3, 8, 12), "minatar"),
         ("floats-to-255", (12, 8, 8), "minatar"),
+        ("many-channels", (12, 10, 20), "minatar"),
         ("booleans", (1, 6, 9), "minatar"),
         ("large", (3, 300, 400), "nature"),
         ("doubles", (6,), "none"),
@@ -84,16 +85,25 @@ def test_the_time_limit_can_be_raised():
     assert dqn.evaluate(network, env, args)["eval_return"] == -300
 
 
-def test_a_module_in_the_current_folder_is_found(tmp_path):
-    (tmp_path / "mine.py").write_text((ROOT / "tests/tasks.py").read_text())
-    flags = ["--env-id", "mine:Endless-v0", "--env-kwargs", '{"reward": 2}', "--max-episode-steps", 7]
+@pytest.mark.parametrize("module", ["envs.mine", "./envs/mine.py"])
+def test_a_module_in_the_current_folder_is_found(module, tmp_path):
+    (tmp_path / "envs").mkdir()
+    (tmp_path / "envs/mine.py").write_text((ROOT / "tests/tasks.py").read_text())
+    flags = ["--env-id", f"{module}:Endless-v0", "--env-kwargs", '{"reward": 2}', "--max-episode-steps", 7]
     done = python(ROOT / "rainbow.py", *SHORT.split(), *flags, cwd=tmp_path)
     assert "Greedy return 14 " in done.stdout, done.stderr
 
 
+def test_a_failed_import_inside_the_users_module_keeps_its_traceback(tmp_path, monkeypatch):
+    (tmp_path / "needy.py").write_text("import needy_helper")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ModuleNotFoundError, match="needy_helper"):
+        build(dqn, "--env-id needy:Task-v0")
+
+
 @pytest.mark.parametrize(
     ("env_id", "module", "command"),
-    [("ALE/Pong-v5", "ale_py", "pip install ale-py"), ("MinAtar/Breakout-v0", "minatar", "pip install MinAtar")],
+    [("ALE/Pong-v5", "ale_py", "pip install ale-py"), ("MinAtar/Breakout-v0", "minatar.gym", "pip install MinAtar")],
 )
 def test_a_missing_optional_package_is_named(env_id, module, command, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

@@ -95,6 +95,7 @@ def test_sigkill_and_ctrl_c_lose_nothing(tmp_path):
         message = process.communicate()[1]
     assert process.returncode == 130
     assert "Traceback" not in message
+    assert "saved up to step 0." not in message
     assert python(*shlex.split(message.split("To go on: ")[1])[1:]).returncode == 0
     train(rainbow, tmp_path / "unbroken", LONG)
     assert_same_run(folder, tmp_path / "unbroken")
