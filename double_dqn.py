@@ -520,7 +520,8 @@ class Observations:
 
     def state_dict(self) -> dict[str, Any]:
         frames, stacks, born = (array[: len(self.by_age)] for array in (self.frames, self.stacks, self.born))
-        return {"frames": list(map(pack, np.array_split(frames, 64))), "stacks": pack(stacks), "born": pack(born)}
+        chunks = np.array_split(frames, 1 + frames.nbytes // 2**26)  # so large that freeing one gives its memory back
+        return {"frames": list(map(pack, chunks)), "stacks": pack(stacks), "born": pack(born)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         used = len(born := state["born"].numpy())

@@ -51,8 +51,9 @@ def test_alpha_is_applied_once_and_new_transitions_get_the_highest_priority(scri
 @pytest.mark.parametrize("capacity", [5, 1000, 100_000])
 def test_search_never_lands_on_an_empty_slot(script, capacity):
     tree = script.SumTree(capacity)
-    tree.set([2, 3], np.array([0.1, 0.2]))
-    assert tree.find(np.array([0.0, 1.0])).tolist() == [2, 3]
+    filled = [capacity // 2, capacity // 2 + 1]
+    tree.set(filled, np.array([0.1, 0.2]))
+    assert tree.find(np.array([0.0, 1.0])).tolist() == filled
 
 
 @pytest.mark.parametrize("capacity", [1, 3, 5, 1000])

@@ -8,13 +8,14 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import c51
 import dqn
 import rainbow
-from support import ROOT, SHORT, curve, interrupted, python, read_json, refusal, resume, scripts, train, weights
+from support import ROOT, SHORT, build, curve, interrupted, python, read_json, refusal, resume, scripts, train, weights
 
 LONG = "--total-timesteps 3000 --buffer-size 700"
 
@@ -154,3 +155,14 @@ def test_damaged_and_foreign_runs_get_a_clear_message(tmp_path, capsys):
     assert "format_version 2" in refusal(capsys, resume, dqn, tmp_path)
     config.write_text(config.read_text()[:50])
     assert "config.json is cut off" in refusal(capsys, resume, dqn, tmp_path)
+
+
+def test_frames_saved_in_several_chunks_come_back_in_order():
+    env, _, _ = build(dqn, '--env-id Spaces-v0 --env-kwargs {"space":"large"} --buffer-size 200')
+    before, after = dqn.Observations(env, 200), dqn.Observations(env, 200)
+    for value in range(100):
+        before.add(np.full(env.shape, value), np.full(env.shape, 100 + value))
+    state = before.state_dict()
+    assert len(state["frames"]) > 1
+    after.load_state_dict(state)
+    assert np.array_equal(after[np.arange(200)], before[np.arange(200)])
