@@ -23,9 +23,9 @@ OURS = "--eval-frequency 0 --eval-episodes 1 --no-anneal-lr --device cpu"
 MLP = "--hidden-sizes 120 84"  # CleanRL's, which it has no flag for
 # Each setting's flags, and its warm-up.
 SETTINGS = {
-    "batch 64, every step": ("--env-id CartPole-v1 --batch-size 64 --train-frequency 1 --total-timesteps 5000", 500),
-    "batch 128, every 10": ("--env-id CartPole-v1 --batch-size 128 --train-frequency 10 --total-timesteps 22000", 500),
-    "MinAtar": ("--env-id MinAtar/Asterix-v0 --batch-size 32 --train-frequency 4 --total-timesteps 3600", 300),
+    "batch 64, every step": ("--env-id CartPole-v1 --batch-size 64 --train-frequency 1 --total-timesteps 3000", 500),
+    "batch 128, every 10": ("--env-id CartPole-v1 --batch-size 128 --train-frequency 10 --total-timesteps 13000", 500),
+    "MinAtar": ("--env-id MinAtar/Asterix-v0 --batch-size 32 --train-frequency 4 --total-timesteps 2400", 300),
     "Atari": ("--env-id PongNoFrameskip-v4 --batch-size 32 --train-frequency 4 --total-timesteps 810", 380),
 }
 VARIANTS = ["double_dqn", "dueling_dqn", "nstep_dqn", "per_dqn", "per_dqn --prioritization rank", "noisy_dqn"]
