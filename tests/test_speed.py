@@ -25,7 +25,9 @@ def test_every_script_accepts_the_flags_that_it_is_timed_with():
     for setting, rivals in speed.contests(no_peers):
         for command in rivals.values():
             _, path, *flags = speed.with_setting(command, setting)
-            timed.add(__import__(Path(path).stem).parse_args(flags).exp_name)
+            args = __import__(Path(path).stem).parse_args(flags)
+            assert not args.layer_norm, "the peers' networks have none"
+            timed.add(args.exp_name)
     assert timed == set(NAMES)
 
 

@@ -19,7 +19,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 ROOT = Path(__file__).resolve().parent.parent
 COMMON = "--learning-rate 2.5e-4 --target-network-frequency 500 --buffer-size 10000"
 EPSILON = "--start-e 0.05 --end-e 0.05"
-OURS = "--eval-frequency 0 --eval-episodes 1 --no-anneal-lr --device cpu"
+OURS = "--eval-frequency 0 --eval-episodes 1 --no-anneal-lr --no-layer-norm --device cpu"  # no peer has LayerNorm
 MLP = "--hidden-sizes 120 84"  # CleanRL's, which it has no flag for
 # Each setting's flags, and its warm-up.
 SETTINGS = {
