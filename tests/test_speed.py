@@ -1,6 +1,9 @@
 """The speed tool's arithmetic and commands. No test times anything."""
 
 import argparse
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,14 +13,21 @@ import speed
 from support import NAMES, ROOT, python
 
 
-def test_the_rate_leaves_out_the_warm_up_and_the_final_evaluation(tmp_path):
+def test_a_run_is_charged_for_its_own_turns_up_to_its_last_log(tmp_path):
     with SummaryWriter(tmp_path / "runs/a") as writer:
-        for step, second in [(100, 1), (200, 50), (300, 51), (600, 52)]:
+        for step, second in [(100, 11), (600, 52)]:
             writer.add_scalar("losses/q_values", 0, step, walltime=second)
-        writer.add_scalar("eval/episodic_return", 0, 600, walltime=99)
-    assert speed.steps_per_second(tmp_path, warm_up=100) == 200
-    with pytest.raises(SystemExit, match="fewer than twice"):
-        speed.steps_per_second(tmp_path, warm_up=300)
+        writer.add_scalar("charts/episodic_return", 0, 700, walltime=99)
+    assert speed.progress(tmp_path, [(10, 13), (50, 55), (90, 100)]) == (600, 3 + 2)
+
+
+def test_a_race_gives_a_rate_for_each_repeat_and_leaves_no_process(monkeypatch):
+    monkeypatch.setattr(speed, "TURNS", 2)
+    marker = f"raced-{os.getpid()}"
+    command = [sys.executable, str(ROOT / "dqn.py"), "--exp-name", marker]
+    rates = speed.race([command, command], "batch 64, every step", repeats=2)
+    assert [[rate > 0 for rate in own] for own in rates] == [[True, True], [True, True]]
+    assert marker not in subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], text=True)
 
 
 def test_every_script_accepts_the_flags_that_it_is_timed_with():
@@ -31,10 +41,9 @@ def test_every_script_accepts_the_flags_that_it_is_timed_with():
     assert timed == set(NAMES)
 
 
-def test_a_peer_that_fails_is_reported_and_not_timed():
-    done = python(
-        ROOT / "tools/speed.py", "--only", "c51.py, batch 128", "--repeats", 1, "--cleanrl", "no-such-program {}"
-    )
+@pytest.mark.parametrize("program", ["no-such-program", "false"])
+def test_a_peer_that_fails_is_reported_and_not_timed(program):
+    done = python(ROOT / "tools/speed.py", "--only", "c51.py, batch 128", "--cleanrl", program + " {}")
     assert done.returncode == 1
-    assert "no-such-program c51" in done.stderr
+    assert f"{program} c51" in done.stderr
     assert "Traceback" not in done.stderr

@@ -1,33 +1,39 @@
 """Time the scripts beside their peers, on the same settings, and print a Markdown table. Use an idle machine.
 
-Contenders take turns, each in its own process on one core. A rate comes from the clock times in the process's own
-TensorBoard log, after the warm-up, so that start-up and compiling are left out. Peers are timed only if named.
+Each contender trains in its own process, on one core. Once all have warmed up, they take turns of a tenth of a second,
+so that a machine whose speed drifts slows them all alike. Rates come from their own TensorBoard logs. Peers are timed
+only if named.
 """
 
 import argparse
 import os
 import shlex
-import statistics
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 ROOT = Path(__file__).resolve().parent.parent
-COMMON = "--learning-rate 2.5e-4 --target-network-frequency 500 --buffer-size 10000"
+COMMON = "--learning-rate 2.5e-4 --target-network-frequency 500 --buffer-size 10000 --total-timesteps 10000000"
 EPSILON = "--start-e 0.05 --end-e 0.05"
-OURS = "--eval-frequency 0 --eval-episodes 1 --no-anneal-lr --no-layer-norm --device cpu"  # no peer has LayerNorm
+OURS = "--eval-frequency 0 --checkpoint-seconds 1e9 --no-anneal-lr --no-layer-norm --device cpu"  # as the peers are
 MLP = "--hidden-sizes 120 84"  # CleanRL's, which it has no flag for
 # Each setting's flags, and its warm-up.
 SETTINGS = {
-    "batch 64, every step": ("--env-id CartPole-v1 --batch-size 64 --train-frequency 1 --total-timesteps 3000", 500),
-    "batch 128, every 10": ("--env-id CartPole-v1 --batch-size 128 --train-frequency 10 --total-timesteps 13000", 500),
-    "MinAtar": ("--env-id MinAtar/Asterix-v0 --batch-size 32 --train-frequency 4 --total-timesteps 2400", 300),
-    "Atari": ("--env-id PongNoFrameskip-v4 --batch-size 32 --train-frequency 4 --total-timesteps 810", 380),
+    "batch 64, every step": ("--env-id CartPole-v1 --batch-size 64 --train-frequency 1", 500),
+    "batch 128, every 10": ("--env-id CartPole-v1 --batch-size 128 --train-frequency 10", 500),
+    "MinAtar": ("--env-id MinAtar/Asterix-v0 --batch-size 32 --train-frequency 4", 300),
+    "Atari": ("--env-id PongNoFrameskip-v4 --batch-size 32 --train-frequency 4", 380),
 }
+TURN, TURNS = 0.1, 30  # seconds in a turn, and the fewest turns in a repeat
 VARIANTS = ["double_dqn", "dueling_dqn", "nstep_dqn", "per_dqn", "per_dqn --prioritization rank", "noisy_dqn"]
 
 
@@ -61,31 +67,65 @@ def contests(options: argparse.Namespace) -> Iterator[tuple[str, dict[str, list[
     yield "Atari", ours("rainbow", "") | cleanrl("rainbow_atari", "")
 
 
-def steps_per_second(folder: Path, warm_up: int) -> float:
-    ticks = sorted(
-        (event.step, event.wall_time)
-        for path in folder.rglob("events.out.tfevents.*")
-        for event in EventFileLoader(str(path)).Load()
-        if event.step > warm_up and any(value.tag in ("losses/q_values", "clock") for value in event.summary.value)
-    )
-    if len(ticks) < 2:
-        sys.exit("error: the run logged losses/q_values fewer than twice after its warm-up")
-    return (ticks[-1][0] - ticks[0][0]) / (ticks[-1][1] - ticks[0][1])
-
-
 def with_setting(command: list[str], setting: str) -> list[str]:
     flags, warm_up = SETTINGS[setting]
     return [*command, *f"{COMMON} {flags} --learning-starts {warm_up}".split()]
 
 
-def measure(command: list[str], setting: str) -> float:
-    command = with_setting(command, setting)
-    with tempfile.TemporaryDirectory() as folder:
+def progress(folder: Path, turns: list[tuple[float, float]]) -> tuple[int, float]:
+    """The last step that a run has logged, and how many seconds of its turns had passed by then."""
+    ticks = [
+        (event.step, event.wall_time)
+        for path in folder.rglob("events.out.tfevents.*")
+        for event in EventFileLoader(str(path)).Load()
+        if any(value.tag in ("losses/q_values", "clock") for value in event.summary.value)
+    ]
+    step, moment = max(ticks, default=(0, 0.0))
+    return step, sum(min(end, moment) - start for start, end in turns if start < moment)
+
+
+class Contender:
+    """A training process that runs only during its turns. `stack` ends it."""
+
+    def __init__(self, command: list[str], warm_up: int, stack: ExitStack) -> None:
+        self.command, self.folder = command, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.turns: list[tuple[float, float]] = []
+        log = stack.enter_context((self.folder / "log.txt").open("w"))
         try:
-            subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            sys.exit(f"error: {shlex.join(command)} failed:\n{getattr(error, 'stderr', error)}")
-        return steps_per_second(Path(folder), warm_up=SETTINGS[setting][1])
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, process_group=0)
+        except OSError as error:
+            sys.exit(f"error: {shlex.join(command)} failed:\n{error}")
+        stack.enter_context(self.process)
+        stack.callback(self.send, signal.SIGKILL)
+        while progress(self.folder, self.turns)[0] <= warm_up:
+            self.take_turn(1.0)
+
+    def send(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def take_turn(self, seconds: float) -> None:
+        start = time.time()
+        self.send(signal.SIGCONT)
+        time.sleep(seconds)
+        self.send(signal.SIGSTOP)
+        self.turns.append((start, time.time()))
+        if self.process.poll() is not None:
+            sys.exit(f"error: {shlex.join(self.command)} failed:\n{(self.folder / 'log.txt').read_text()}")
+
+
+def race(commands: list[list[str]], setting: str, repeats: int) -> list[list[float]]:
+    """Each command's steps per second, in each repeat."""
+    with ExitStack() as stack:
+        field = [Contender(with_setting(command, setting), SETTINGS[setting][1], stack) for command in commands]
+        marks = [[progress(one.folder, one.turns) for one in field]]
+        while len(marks) <= repeats:
+            for one in field * TURNS:
+                one.take_turn(TURN)
+            latest = [progress(one.folder, one.turns) for one in field]
+            if all(new[0] > old[0] for new, old in zip(latest, marks[-1], strict=True)):  # slow runs log seldom
+                marks.append(latest)
+    return [[(b[0] - a[0]) / (b[1] - a[1]) for a, b in pairwise(own)] for own in zip(*marks, strict=True)]
 
 
 def main() -> None:
@@ -103,14 +143,14 @@ def main() -> None:
     if not chosen:
         parser.error(f"--only {options.only!r} matches no contest")
 
-    print("| Contest | Contender | Steps per second | Range | Its time / the first's |\n|---|---|--:|--:|--:|")
+    print("| Contest | Contender | Steps per second | Its time / the first's | Range |\n|---|---|--:|--:|--:|")
     for setting, rivals in chosen:
-        rounds = [{name: measure(command, setting) for name, command in rivals.items()} for _ in range(options.repeats)]
-        rates, first = {name: [row[name] for row in rounds] for name in rivals}, next(iter(rivals))
-        for name, values in rates.items():
-            median, heading = statistics.median(values), f"{first}, {setting}" * (name == first)
-            spread, ratio = f"{min(values):,.0f} to {max(values):,.0f}", statistics.median(rates[first]) / median
-            print(f"| {heading} | {name} | {median:,.0f} | {spread} | {ratio:.2f} |", flush=True)
+        rates, heading = race(list(rivals.values()), setting, options.repeats), f"{next(iter(rivals))}, {setting}"
+        for name, own in zip(rivals, rates, strict=True):
+            ratios = [first / rate for first, rate in zip(rates[0], own, strict=True)]
+            against = f"{median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f}" if not heading else " | "
+            print(f"| {heading} | {name} | {median(own):,.0f} | {against} |", flush=True)
+            heading = ""
 
 
 if __name__ == "__main__":

@@ -95,20 +95,21 @@ def tianshou(args: argparse.Namespace) -> None:
 
 
 def rejax(args: argparse.Namespace) -> None:
-    """Its whole training is one compiled call, so the second call is timed, with no warm-up. One update follows a
-    step of --train-frequency environments, which is how it sets that rate."""
+    """Its whole training is one compiled call, so it trains afresh again and again, for 3,000 updates and with no
+    warm-up. One update follows a step of --train-frequency environments, which is how it sets that rate."""
     import time
 
     import jax
     from rejax import DQN
     from tensorboard.summary import Writer
 
+    steps = 3000 * args.train_frequency
     agent = DQN.create(
         env=args.env_id,
         agent_kwargs={"activation": "relu"},
         num_envs=args.train_frequency,
-        total_timesteps=args.total_timesteps,
-        eval_freq=args.total_timesteps,
+        total_timesteps=steps,
+        eval_freq=steps,
         skip_initial_evaluation=True,
         buffer_size=args.buffer_size,
         fill_buffer=0,
@@ -121,9 +122,9 @@ def rejax(args: argparse.Namespace) -> None:
     )
     network = agent.agent.clone(hidden_layer_sizes=tuple(args.hidden_sizes))
     train, writer = jax.jit(agent.replace(agent=network, eval_callback=lambda *_: 0).train), Writer("runs")
-    for call in (1, 2):
-        jax.block_until_ready(train(jax.random.PRNGKey(call)))
-        writer.add_scalar("clock", 0.0, call * args.total_timesteps, wall_time=time.time())
+    for step in range(steps, args.total_timesteps, steps):
+        jax.block_until_ready(train(jax.random.PRNGKey(step)))
+        writer.add_scalar("clock", 0.0, step, wall_time=time.time())
     writer.close()
 
 
