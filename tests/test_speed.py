@@ -30,9 +30,25 @@ def test_a_race_gives_a_rate_for_each_repeat_and_leaves_no_process(monkeypatch):
     assert marker not in subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], text=True)
 
 
+def contests(**options):
+    defaults = dict(cleanrl=None, stable_baselines3=None, tianshou=None, rejax=None, cuda=False)
+    return list(speed.contests(argparse.Namespace(**defaults | options)))
+
+
+@pytest.mark.parametrize(
+    ("cuda", "ours", "theirs"), [(True, "--device cuda", "--cuda"), (False, "--device cpu", "--no-cuda")]
+)
+def test_all_contenders_get_the_same_device(cuda, ours, theirs):
+    lines = [" ".join(command) for _, rivals in contests(cuda=cuda, cleanrl="peer {}") for command in rivals.values()]
+    assert {(line.startswith("peer"), ours in line, theirs in line) for line in lines} == {
+        (False, True, False),
+        (True, False, True),
+    }
+
+
 def test_every_script_accepts_the_flags_that_it_is_timed_with():
-    no_peers, timed = argparse.Namespace(cleanrl=None, stable_baselines3=None, tianshou=None, rejax=None), set()
-    for setting, rivals in speed.contests(no_peers):
+    timed = set()
+    for setting, rivals in contests():
         for command in rivals.values():
             _, path, *flags = speed.with_setting(command, setting)
             args = __import__(Path(path).stem).parse_args(flags)

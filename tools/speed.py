@@ -24,7 +24,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 ROOT = Path(__file__).resolve().parent.parent
 COMMON = "--learning-rate 2.5e-4 --target-network-frequency 500 --buffer-size 10000 --total-timesteps 10000000"
 EPSILON = "--start-e 0.05 --end-e 0.05"
-OURS = "--eval-frequency 0 --checkpoint-seconds 1e9 --no-anneal-lr --no-layer-norm --device cpu"  # as the peers are
+OURS = "--eval-frequency 0 --checkpoint-seconds 1e9 --no-anneal-lr --no-layer-norm"  # as the peers are
 MLP = "--hidden-sizes 120 84"  # CleanRL's, which it has no flag for
 # Each setting's flags, and its warm-up.
 SETTINGS = {
@@ -39,22 +39,28 @@ VARIANTS = ["double_dqn", "dueling_dqn", "nstep_dqn", "per_dqn", "per_dqn --prio
 
 def contests(options: argparse.Namespace) -> Iterator[tuple[str, dict[str, list[str]]]]:
     """For each setting, the commands to compare, by name. The first is ours, and the others are measured against it."""
+    device, cuda = ("cuda", "--cuda") if options.cuda else ("cpu", "--no-cuda")
 
     def ours(line: str, flags: str) -> dict[str, list[str]]:
         script, *own = line.split()
         flags = flags.replace(EPSILON, "") if script == "noisy_dqn" else flags
-        command = [sys.executable, str(ROOT / f"{script}.py"), *own, *f"{OURS} {flags}".split()]
+        command = [sys.executable, str(ROOT / f"{script}.py"), *own, *f"{OURS} --device {device} {flags}".split()]
         return {" ".join([f"{script}.py", *own]): command}
 
     def cleanrl(script: str, flags: str) -> dict[str, list[str]]:
         words = [word.replace("{}", script) for word in shlex.split(options.cleanrl or "")]
-        return {f"CleanRL {script}.py": [*words, "--no-cuda", *flags.split()]} if words else {}
+        return {f"CleanRL {script}.py": [*words, cuda, *flags.split()]} if words else {}
 
     def library(name: str, flags: str) -> dict[str, list[str]]:
         python = getattr(options, name)
         command = [os.path.abspath(python or ""), str(ROOT / "tools/speed_peers.py"), name, *flags.split()]
         return {name: command} if python else {}
 
+    yield "Atari", ours("dqn", EPSILON) | cleanrl("dqn_atari", EPSILON)
+    yield "Atari", ours("rainbow", "") | cleanrl("rainbow_atari", "")
+    if options.cuda:
+        return
+    yield "MinAtar", ours("rainbow", "--hidden-sizes 128") | library("tianshou", "--hidden-sizes 128")
     both = f"{MLP} {EPSILON}"
     for setting in list(SETTINGS)[:2]:
         peers = cleanrl("dqn", EPSILON) | library("stable_baselines3", both) | library("rejax", both)
@@ -62,9 +68,6 @@ def contests(options: argparse.Namespace) -> Iterator[tuple[str, dict[str, list[
         yield setting, ours("dqn", both) | ours("dqn --compile", both) | peers | variants
         yield setting, ours("c51", both) | cleanrl("c51", f"{EPSILON} --n-atoms 51 --v-min 0 --v-max 100")
         yield setting, ours("rainbow", MLP) | library("tianshou", MLP)
-    yield "MinAtar", ours("rainbow", "--hidden-sizes 128") | library("tianshou", "--hidden-sizes 128")
-    yield "Atari", ours("dqn", EPSILON) | cleanrl("dqn_atari", EPSILON)
-    yield "Atari", ours("rainbow", "") | cleanrl("rainbow_atari", "")
 
 
 def with_setting(command: list[str], setting: str) -> list[str]:
@@ -133,6 +136,7 @@ def main() -> None:
     parser.add_argument("--cleanrl", metavar="COMMAND", help="runs CleanRL's script {}; give absolute paths")
     for name in ("stable-baselines3", "tianshou", "rejax"):
         parser.add_argument(f"--{name}", metavar="PYTHON", help=f"a Python that has {name} and tensorboard")
+    parser.add_argument("--cuda", action="store_true", help="run the Atari contests alone, on a GPU")
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 100), metavar="N", help="default: 3")
     parser.add_argument("--only", default="", help='contests whose heading holds this, such as "c51.py, batch 64"')
     options = parser.parse_args()
