@@ -437,7 +437,8 @@ def set_up(args: Args) -> tuple[Env, Args]:
     if args.torso == "auto":
         args.torso = "none" if len(env.shape) == 1 else "minatar" if min(env.shape[1:]) < 36 else "nature"
     if args.device == "auto":
-        large = args.torso in ("nature", "data-efficient") or args.batch_size * max(args.hidden_sizes) ** 2 > 3e7
+        work = max(args.batch_size, 128) * math.prod(args.hidden_sizes[-2:])  # a smaller batch saves little
+        large = work > 3e7 or args.torso in ("nature", "data-efficient")
         args.device = "cuda" if large and torch.cuda.is_available() else "cpu"
     if not torch.get_device_module(args.device).is_available():
         refuse(f"--device {args.device} is not available on this machine; use --device auto")
@@ -503,6 +504,8 @@ class Env(gym.Wrapper):
         self.middle, self.radius = np.array([high + low, high - low], np.float32) / 2  # view maps these to [-1, 1]
         compact = self.shape == image and (space.dtype == bool or (space.dtype == np.uint8 and high == 255))
         self.dtype = space.dtype if compact else np.dtype(np.float32)  # to_tensors scales compact images
+        rewinds = kind == "atari" and not env.unwrapped.ale.getFloat("repeat_action_probability")
+        self.base, self.loaded = env.unwrapped, env.unwrapped.clone_state(include_rng=True) if rewinds else None
 
     def view(self, raw: Any) -> np.ndarray:
         obs = np.array(raw, self.dtype).ravel()  # a copy, since some environments reuse their array
@@ -515,7 +518,10 @@ class Env(gym.Wrapper):
 
     def reset(self, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
         if self.kind == "minatar":
-            self.get_wrapper_attr("game").last_action = 0  # or a sticky action carries over from the last episode
+            self.base.game.last_action = 0  # or a sticky action carries over from the last episode
+        if self.loaded:  # a seeded reset reloads the game, in 0.1 s. Only sticky actions need that, so rewind it
+            self.base.seed_game(options.pop("seed", None))
+            self.base.restore_state(self.loaded)
         obs, info = self.env.reset(**options)
         self.score, self.length, self.lives = 0.0, 0, info.get("lives", 0)
         return self.view(obs), info
