@@ -394,7 +394,8 @@ def make_env(args: Args, **options: Any) -> Env:
         env = gym.make(env_id, max_episode_steps=-1, **options, **kwargs)
         limit = gym.spec(env.unwrapped.spec.id).max_episode_steps or (27_000 if kind == "atari" else 10_000)  # type: ignore[union-attr]
         if kind == "atari":
-            env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
+            noops = 30 if "NOOP" in env.get_wrapper_attr("get_action_meanings")() else 0  # Backgammon has none
+            env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env, noops), 4)
     except gym.error.Error as error:
         refuse(f"--env-id {args.env_id}: {error}")
     except TypeError as error:

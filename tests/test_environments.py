@@ -121,6 +121,27 @@ def test_atari_follows_the_papers_protocol(env_id):
     assert ale.getEpisodeFrameNumber() == info["episode_frame_number"] + 4
 
 
+def pixels(env, seed):
+    """What the agent sees in a hundred steps of fixed actions."""
+    first, _ = env.reset(seed=seed)
+    return np.array([first, *(env.step(step * step % 7 % env.n_actions)[0] for step in range(100))])
+
+
+@pytest.mark.parametrize("sticky", [0, 0.25])
+def test_an_atari_game_depends_on_its_seed_alone_and_starts_as_if_reloaded(sticky):
+    flags = f'--env-id ALE/Seaquest-v5 --env-kwargs {{"repeat_action_probability":{sticky}}}'
+    used, fresh = build(dqn, flags)[0], build(dqn, flags)[0]
+    fresh.loaded = None
+    other = pixels(used, 1)
+    assert np.array_equal(pixels(used, 2), expected := pixels(fresh, 2))
+    assert not np.array_equal(other, expected)
+
+
+def test_an_atari_game_with_no_noop_action_starts_at_once():
+    env, _, _ = build(dqn, "--env-id ALE/Backgammon-v5")
+    assert env.reset(seed=0)[1]["episode_frame_number"] == 0
+
+
 @scripts("rainbow")
 def test_atari_100k_is_data_efficient_rainbow(script):
     args = settings(script, "--env-id ALE/RoadRunner-v5 --preset atari-100k")
