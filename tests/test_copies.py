@@ -52,6 +52,11 @@ def test_drift_is_caught(checkout, name, old, new, message):
     assert message in done.stderr
 
 
+def test_conflict_markers_are_named(checkout):
+    edit(checkout / "c51.py", "\nimport copy", "\n<<<<<<< c51.py\nimport copy")
+    assert python(checkout / "tools/copies.py", "--check").stderr == "settle the conflict markers in c51.py\n"
+
+
 def test_an_edit_is_carried_to_every_copy_and_to_the_guide(checkout):
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "-m", "start"]):

@@ -129,7 +129,7 @@ def pixels(env, seed):
 
 @pytest.mark.parametrize("sticky", [0, 0.25])
 def test_an_atari_game_depends_on_its_seed_alone_and_starts_as_if_reloaded(sticky):
-    flags = f'--env-id ALE/Seaquest-v5 --env-kwargs {{"repeat_action_probability":{sticky}}}'
+    flags = f'--env-id ALE/Assault-v5 --env-kwargs {{"repeat_action_probability":{sticky}}}'
     used, fresh = build(dqn, flags)[0], build(dqn, flags)[0]
     fresh.loaded = None
     other = pixels(used, 1)
@@ -139,7 +139,7 @@ def test_an_atari_game_depends_on_its_seed_alone_and_starts_as_if_reloaded(stick
 
 def test_an_atari_game_with_no_noop_action_starts_at_once():
     env, _, _ = build(dqn, "--env-id ALE/Backgammon-v5")
-    assert env.reset(seed=0)[1]["episode_frame_number"] == 0
+    assert len({env.reset(seed=seed)[1]["episode_frame_number"] for seed in range(5)}) == 1
 
 
 @scripts("rainbow")

@@ -109,6 +109,8 @@ def main() -> None:
     if not options.check and (conflicts := list(carry(root, options.base))):
         sys.exit("\n".join(conflicts))
     sources = {name: (root / f"{name}.py").read_text("utf-8") for name in ["dqn", *CHANGES]}
+    if unsettled := [f"{name}.py" for name, source in sources.items() if "\n<<<<<<< " in source]:
+        sys.exit(f"settle the conflict markers in {', '.join(unsettled)}")
     faults = list(drift(sources))
     for path in [*root.glob("README.md"), *root.glob("docs/**/*.md")]:
         if (fresh := with_fresh_diffs(page := path.read_text("utf-8"), sources)) == page:
