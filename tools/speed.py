@@ -56,8 +56,9 @@ def contests(options: argparse.Namespace) -> Iterator[tuple[str, dict[str, list[
         command = [os.path.abspath(python or ""), str(ROOT / "tools/speed_peers.py"), name, *flags.split()]
         return {name: command} if python else {}
 
-    yield "Atari", ours("dqn", EPSILON) | cleanrl("dqn_atari", EPSILON)
-    yield "Atari", ours("rainbow", "") | cleanrl("rainbow_atari", "")
+    for script, flags in [("dqn", EPSILON), ("rainbow", "")]:
+        compiled = ours(f"{script} --compile", flags) if options.cuda else {}
+        yield "Atari", ours(script, flags) | compiled | cleanrl(f"{script}_atari", flags)
     if options.cuda:
         return
     yield "MinAtar", ours("rainbow", "--hidden-sizes 128") | library("tianshou", "--hidden-sizes 128")
