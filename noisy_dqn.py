@@ -1,6 +1,6 @@
 # /// script
-# requires-python = ">=3.11"
-# dependencies = ["torch>=2.6", "gymnasium>=1.1", "numpy>=1.26", "tyro>=1.0", "tensorboard>=2.18", "tqdm>=4.66"]
+# requires-python = ">=3.14"
+# dependencies = ["torch>=2.11", "gymnasium>=1.1", "numpy>=2.4", "tyro>=1.0", "tensorboard>=2.18", "tqdm>=4.66"]
 # ///
 """Noisy Nets: explore by shaking the weights instead of by taking random actions.
 
@@ -13,8 +13,6 @@ Fortunato et al. (2018), Noisy networks for exploration, https://arxiv.org/abs/1
 
     python noisy_dqn.py --seed 3
 """
-
-from __future__ import annotations
 
 import copy
 import math
@@ -408,6 +406,7 @@ def make_env(args: Args, **options: Any) -> Env:
     module, _, env_id = args.env_id.rpartition(":")
     module = module.removesuffix(".py").removeprefix("./").replace("/", ".").lstrip(".")  # it may be typed as a path
     optional = {"atari": ("ale_py", "ale-py opencv-python-headless"), "minatar": ("minatar.gym", "MinAtar")}
+    optional["lunarlander"] = "Box2D", "swig pygame-ce && pip install --no-build-isolation box2d-py"
     module, package = optional.get(kind, (module, "it, or run from the folder that holds it"))
     sys.path.append(os.getcwd())
     try:

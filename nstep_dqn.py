@@ -1,6 +1,6 @@
 # /// script
-# requires-python = ">=3.11"
-# dependencies = ["torch>=2.6", "gymnasium>=1.1", "numpy>=1.26", "tyro>=1.0", "tensorboard>=2.18", "tqdm>=4.66"]
+# requires-python = ">=3.14"
+# dependencies = ["torch>=2.11", "gymnasium>=1.1", "numpy>=2.4", "tyro>=1.0", "tensorboard>=2.18", "tqdm>=4.66"]
 # ///
 """n-step DQN: sum n real rewards before trusting an estimate.
 
@@ -13,8 +13,6 @@ Sutton (1988), Learning to predict by the methods of temporal differences, https
 
     python nstep_dqn.py --seed 3
 """
-
-from __future__ import annotations
 
 import copy
 import math
@@ -394,6 +392,7 @@ def make_env(args: Args, **options: Any) -> Env:
     module, _, env_id = args.env_id.rpartition(":")
     module = module.removesuffix(".py").removeprefix("./").replace("/", ".").lstrip(".")  # it may be typed as a path
     optional = {"atari": ("ale_py", "ale-py opencv-python-headless"), "minatar": ("minatar.gym", "MinAtar")}
+    optional["lunarlander"] = "Box2D", "swig pygame-ce && pip install --no-build-isolation box2d-py"
     module, package = optional.get(kind, (module, "it, or run from the folder that holds it"))
     sys.path.append(os.getcwd())
     try:

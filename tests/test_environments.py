@@ -103,7 +103,11 @@ def test_a_failed_import_inside_the_users_module_keeps_its_traceback(tmp_path, m
 
 @pytest.mark.parametrize(
     ("env_id", "module", "command"),
-    [("ALE/Pong-v5", "ale_py", "pip install ale-py"), ("MinAtar/Breakout-v0", "minatar.gym", "pip install MinAtar")],
+    [
+        ("ALE/Pong-v5", "ale_py", "pip install ale-py"),
+        ("MinAtar/Breakout-v0", "minatar.gym", "pip install MinAtar"),
+        ("LunarLander-v3", "Box2D", "pip install --no-build-isolation box2d-py"),
+    ],
 )
 def test_a_missing_optional_package_is_named(env_id, module, command, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

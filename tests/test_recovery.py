@@ -45,6 +45,8 @@ def check_resume(script, folder, flags):
 @scripts()
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "LunarLander-v3", "MinAtar/Breakout-v0", "ALE/Breakout-v5"])
 def test_a_resumed_run_equals_an_unbroken_one(script, env_id, tmp_path):
+    if env_id.startswith("LunarLander"):
+        pytest.importorskip("Box2D")
     check_resume(script, tmp_path, f"--env-id {env_id}")
 
 

@@ -43,7 +43,7 @@ class Job:
     exit_status: int | None = None
 
     @classmethod
-    def load(cls, folder: Path) -> "Job":
+    def load(cls, folder: Path) -> Job:
         try:
             return cls(folder, **json.loads((folder / JOB_FILE).read_text()))
         except (OSError, ValueError, TypeError) as error:

@@ -59,7 +59,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """The file's content; nothing if it is absent or was never written to."""
     try:
         return dict(json.loads(path.read_bytes() or "{}")) if path.exists() else {}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(f"{path.name} is damaged") from None
 
 
