@@ -1,5 +1,6 @@
 """Reads scalars from TensorBoard event files, without the checksums that make TensorBoard's own reader slow."""
 
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,10 +12,11 @@ Points = list[tuple[int, float]]  # (step, value)
 
 HEADER = struct.Struct("<Q4x")  # a record is its length, a checksum, the event and another checksum
 CHECKSUM_SIZE = 4
+RESTART = Event(session_log=SessionLog(status=SessionLog.START)).SerializeToString()
 
 
-def read_events(path: Path) -> Iterator[Event]:
-    """The file's events, up to the record that a killed run left cut off."""
+def read_events(path: Path, wanted: re.Pattern[bytes]) -> Iterator[Event]:
+    """The events whose bytes match, up to the record that a killed run left cut off. Decoding the rest is slow."""
     data = path.read_bytes()
     start = HEADER.size
     while start <= len(data):
@@ -22,7 +24,8 @@ def read_events(path: Path) -> Iterator[Event]:
         if end + CHECKSUM_SIZE > len(data):
             return
         try:
-            yield Event.FromString(data[start:end])
+            if wanted.search(data, start, end):
+                yield Event.FromString(data[start:end])
         except DecodeError:
             return
         start = end + CHECKSUM_SIZE + HEADER.size
@@ -30,8 +33,9 @@ def read_events(path: Path) -> Iterator[Event]:
 
 def read_scalars(folder: Path, tags: Iterable[str]) -> dict[str, Points]:
     scalars: dict[str, Points] = {tag: [] for tag in tags}
+    wanted = re.compile(b"|".join(map(re.escape, [RESTART, *map(str.encode, scalars)])))
     for path in sorted(folder.glob("events.out.tfevents.*")):  # named by the time they were opened
-        for event in read_events(path):
+        for event in read_events(path, wanted):
             if values := event.summary.value:
                 value = values[0]  # add_scalar writes one to an event
                 if (points := scalars.get(value.tag)) is not None:
