@@ -355,6 +355,8 @@ PRESETS: dict[str, dict[str, Any]] = {
                                  target_network_frequency=100),
     "lunarlander": VECTOR | dict(total_timesteps=150_000, learning_rate=2e-3, buffer_size=50_000, scale_obs=False,
                                  target_network_frequency=1_000, eval_frequency=25_000),
+    "taxi": VECTOR | dict(total_timesteps=180_000, learning_starts=80_000, learning_rate=2e-3, gamma=0.95,
+                          batch_size=128, hidden_sizes=(64, 64), target_network_frequency=100),
     "vector": VECTOR | dict(learning_rate=2e-3, batch_size=128, target_network_frequency=100),
     "image": VECTOR | dict(learning_rate=5e-4, batch_size=32, hidden_sizes=(256,), checkpoint_seconds=600.0),
     "minatar": VECTOR | dict(total_timesteps=500_000, learning_rate=5e-4, adam_eps=3.125e-4, batch_size=32,
@@ -368,13 +370,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
     ("mountaincar", dict(end_e=0.02, exploration_fraction=0.02)),
+    ("taxi", dict(end_e=0.1, exploration_fraction=0.8)),
     ("vector", dict(exploration_fraction=0.1)),
     ("lunarlander image minatar", dict(end_e=0.05, exploration_fraction=0.1)),
     ("atari atari-100k", dict(end_e=0.01, exploration_fraction=0.025)),
     ("atari atari-100k", dict(prioritized_replay_alpha=0.5)),
 ]
-ENV_IDS = {"cartpole": r"CartPole(-v\d)?", "acrobot": r"Acrobot(-v\d)?", "mountaincar": r"MountainCar(-v\d)?",
-           "lunarlander": r"LunarLander(-v\d)?", "minatar": r"MinAtar/.+", "atari": r"ALE/.+|\w+NoFrameskip-v\d"}
+ENV_IDS = {"cartpole": "CartPole", "acrobot": "Acrobot", "mountaincar": "MountainCar", "lunarlander": "LunarLander",
+           "taxi": "Taxi", "minatar": "MinAtar/.+", "atari": r"ALE/.+|\w+NoFrameskip"}
 TORSOS = {"minatar": [(16, 3, 1)], "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],  # (channels, kernel, stride)
           "data-efficient": [(32, 5, 5), (64, 5, 5)]}
 # fmt: on
@@ -439,7 +442,7 @@ def parse_args(argv: list[str] | None = None) -> Args:
 
 
 def family(env_id: str) -> str:
-    return next((name for name, pattern in ENV_IDS.items() if re.fullmatch(pattern, env_id.split(":")[-1])), "")
+    return next((name for name, ids in ENV_IDS.items() if re.fullmatch(rf"(.*:)?({ids})(-v\d)?", env_id)), "")
 
 
 def make_seed(seed: int, purpose: str, index: int = 0) -> int:

@@ -79,6 +79,22 @@ def test_numbers_may_be_typed_as_people_type_them():
     }
 
 
+@pytest.mark.parametrize(
+    ("env_id", "preset"),
+    [
+        ("Taxi-v4", "taxi"),
+        ("Acrobot", "acrobot"),
+        ("gymnasium:MountainCar-v0", "mountaincar"),
+        ("MinAtar/Asterix-v1", "minatar"),
+        ("PongNoFrameskip-v4", "atari"),
+        ("MountainCarContinuous-v0", ""),
+        ("mine/Taxi-v0", ""),
+    ],
+)
+def test_only_a_known_id_picks_its_task_s_preset(env_id, preset):
+    assert dqn.family(env_id) == preset
+
+
 def test_a_flag_beats_the_preset_that_the_id_picks():
     args = settings(dqn, "--env-id ALE/Pong-v5 --batch-size 128")
     assert (args.batch_size, args.buffer_size) == (128, 1_000_000)
