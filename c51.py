@@ -324,7 +324,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mountaincar": VECTOR | dict(total_timesteps=120_000, buffer_size=30_000, hidden_sizes=(64, 64),
                                  target_network_frequency=100),
     "lunarlander": VECTOR | dict(total_timesteps=150_000, learning_rate=2e-3, buffer_size=50_000, scale_obs=False,
-                                 target_network_frequency=1_000, eval_frequency=25_000),
+                                 target_network_frequency=40, eval_frequency=25_000),
     "taxi": VECTOR | dict(total_timesteps=180_000, learning_starts=80_000, learning_rate=2e-3, gamma=0.95,
                           batch_size=128, hidden_sizes=(64, 64), target_network_frequency=100),
     "vector": VECTOR | dict(learning_rate=2e-3, batch_size=128, target_network_frequency=100),
