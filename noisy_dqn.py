@@ -306,7 +306,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
     ("mountaincar", dict(noise_resample="episode")),
-    ("atari-100k", dict(noisy_std=0.1)),
+    ("lunarlander atari-100k", dict(noisy_std=0.1)),
 ]
 ENV_IDS = {"cartpole": "CartPole", "acrobot": "Acrobot", "mountaincar": "MountainCar", "lunarlander": "LunarLander",
            "taxi": "Taxi", "minatar": "MinAtar/.+", "atari": r"ALE/.+|\w+NoFrameskip"}
