@@ -374,7 +374,7 @@ IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
     ("vector", dict(exploration_fraction=0.1)),
     ("lunarlander image minatar", dict(end_e=0.05, exploration_fraction=0.1)),
     ("atari atari-100k", dict(end_e=0.01, exploration_fraction=0.025)),
-    ("lunarlander", dict(prioritized_replay_alpha=0.3, prioritized_replay_beta=1.0)),
+    ("lunarlander minatar", dict(prioritized_replay_alpha=0.3, prioritized_replay_beta=1.0)),
     ("atari atari-100k", dict(prioritized_replay_alpha=0.5)),
 ]
 ENV_IDS = {"cartpole": "CartPole", "acrobot": "Acrobot", "mountaincar": "MountainCar", "lunarlander": "LunarLander",
