@@ -63,7 +63,7 @@ class Args:
     resume: str | None = None  # continue the run in this folder, with its own settings
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # auto takes a CUDA GPU only for a large network
     threads: Count = 1  # CPU threads; more help only a large network
-    compile: bool = False  # torch.compile the loss; it pays only on long C51 and Rainbow runs
+    compile: bool = False  # torch.compile the loss; on a CPU it pays only on long C51 and Rainbow runs
     start_e: Fraction = 1.0  # epsilon, the chance of a random action, at the start
     end_e: Fraction = 0.15  # epsilon once it has decayed
     exploration_fraction: Fraction = 0.05  # share of the run over which epsilon decays
@@ -244,7 +244,7 @@ def train(args: Args) -> dict[str, Any]:
     target = copy.deepcopy(online)
     online_weights, target_weights = streamline(online), streamline(target)  # as one vector each; hooks are off
     optimizer = Adam(online, online_weights, args)  # it also clips the gradient and anneals the rate
-    loss_fn = torch.compile(compute_loss) if args.compile else compute_loss
+    loss_fn = torch.compile(compute_loss, mode="reduce-overhead") if args.compile else compute_loss
     buffer = ReplayBuffer(env, args)
     support = Support([online, target], args)
     rng = np.random.default_rng(make_seed(args.seed, "explore"))

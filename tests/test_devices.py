@@ -54,3 +54,13 @@ def test_a_gpu_trains_and_resumes_as_the_cpu_does(script, device, tmp_path):
     resume(script, tmp_path / "gpu")
     torch.testing.assert_close(weights(tmp_path / "gpu"), weights(tmp_path / "cpu"), atol=0.02, rtol=0)
     assert train(script, tmp_path / "images", f"{IMAGES} --device {device}")["steps"] == 200
+
+
+@scripts()
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+def test_cuda_graphs_train_and_resume_as_the_plain_loss_does(script, tmp_path):
+    """A graph replays fixed addresses, so it must see new noise, a synced target and a widened support."""
+    train(script, tmp_path / "plain", "--env-id Fork-v0 --device cuda")
+    interrupted(script, tmp_path / "graphs", "--env-id Fork-v0 --device cuda --compile")
+    resume(script, tmp_path / "graphs")
+    torch.testing.assert_close(weights(tmp_path / "graphs"), weights(tmp_path / "plain"), atol=0.02, rtol=0)
