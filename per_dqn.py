@@ -376,6 +376,7 @@ IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
     ("atari atari-100k", dict(end_e=0.01, exploration_fraction=0.025)),
     ("lunarlander minatar", dict(prioritized_replay_alpha=0.3, prioritized_replay_beta=1.0)),
     ("atari atari-100k", dict(prioritized_replay_alpha=0.5)),
+    ("atari-100k", dict(prioritized_replay_eps=1.0)),
 ]
 ENV_IDS = {"cartpole": "CartPole", "acrobot": "Acrobot", "mountaincar": "MountainCar", "lunarlander": "LunarLander",
            "taxi": "Taxi", "minatar": "MinAtar/.+", "atari": r"ALE/.+|\w+NoFrameskip"}

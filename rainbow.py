@@ -560,6 +560,7 @@ IDEA_PRESETS: list[tuple[str, dict[str, Any]]] = [
     ("atari atari-100k", dict(end_e=0.01, exploration_fraction=0.025)),
     ("lunarlander minatar", dict(prioritized_replay_alpha=0.3, prioritized_replay_beta=1.0)),
     ("atari atari-100k", dict(prioritized_replay_alpha=0.5)),
+    ("atari-100k", dict(prioritized_replay_eps=1.0)),
     ("taxi", dict(n_step=2)),
     ("atari-100k", dict(n_step=20)),
     ("cartpole", dict(v_min=0.0, v_max=100.0)),

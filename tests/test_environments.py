@@ -150,6 +150,7 @@ def test_an_atari_game_with_no_noop_action_starts_at_once():
 def test_atari_100k_is_data_efficient_rainbow(script):
     args = settings(script, "--env-id ALE/RoadRunner-v5 --preset atari-100k")
     assert (args.n_step, args.noisy_std, args.train_frequency, args.torso) == (20, 0.1, 1, "data-efficient")
+    assert args.prioritized_replay_eps == 1  # our RoadRunner scores rest on this departure from the paper
 
 
 def test_atari_learns_from_clipped_lives_and_reports_whole_raw_games(tmp_path, monkeypatch):
