@@ -49,6 +49,18 @@ def test_noise_is_factorised(script):
     torch.testing.assert_close((layer(torch.eye(16)) - bias).T - layer.weight, f[16:, None] * f[:16])
 
 
+@noisy
+def test_a_large_noisy_layer_learns_alike_from_a_batch_and_from_its_halves(script):
+    torch.manual_seed(0)
+    layer, x = script.NoisyLinear(600, 500, 0.5), torch.randn(64, 600, requires_grad=True)
+    script.noise_of(layer).copy_(script.draw_noise(np.random.default_rng(0), 1100))
+    assert 32 <= layer.small_batch < 64  # so the two take different paths
+    whole, halves = layer(x), torch.cat([layer(half) for half in x.chunk(2)])
+    torch.testing.assert_close(halves, whole)
+    gradients = [torch.autograd.grad(y.square().mean(dim=0).sum(), [x, *layer.parameters()]) for y in (halves, whole)]
+    torch.testing.assert_close(*gradients)
+
+
 def noise_seen(script, folder, monkeypatch, flags):
     """For each forward pass of the last layer in training: (episode, batch size, the layer, its noise)."""
     seen, episodes, forward, reset = [], [], script.NoisyLinear.forward, script.Env.reset
