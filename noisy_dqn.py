@@ -90,7 +90,7 @@ class NoisyLinear(nn.Linear):
         # Factorised: inputs + outputs random numbers serve for inputs * outputs weights.
         self.noise_in = nn.Buffer(torch.zeros(inputs), persistent=False)
         self.noise_out = nn.Buffer(torch.zeros(outputs), persistent=False)
-        self.small_batch = 32 if inputs * outputs > 250_000 else 1  # for speed only: see forward
+        self.small_batch = 32 if inputs * outputs > 250_000 else 1  # measured; it changes only the speed
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:  # evaluation
@@ -98,7 +98,7 @@ class NoisyLinear(nn.Linear):
         if len(x) > self.small_batch:
             weight = self.weight.addcmul(self.weight_sigma, self.noise_out.outer(self.noise_in))  # mu + sigma * noise
             return F.linear(x, weight, self.bias.addcmul(self.bias_sigma, self.noise_out))
-        # The same sum, rearranged: for a small batch, building the weights costs more than using them.
+        # The same sum, rearranged: to act, or for a small batch, building the weights costs more than using them.
         spread = F.linear(x * self.noise_in, self.weight_sigma, self.bias_sigma)
         return super().forward(x).addcmul(spread, self.noise_out)
 
